@@ -1,0 +1,61 @@
+"""One tuning run, judged by steps to a return, which the machine's load cannot change.
+
+    python benchmarks/tune.py Hopper-v4 sac 3e5 101 agent.n_step=5
+
+Tuning uses seeds from 101 up, so that reported figures come from seeds that it has never seen.
+"""
+
+import argparse
+import tempfile
+import time
+
+from common import record
+
+import canter
+
+GOALS = {"Hopper": 3000, "HalfCheetah": 5000, "Walker2d": 4000, "Ant": 4000, "Humanoid": 5000}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("task")
+    parser.add_argument("algo")
+    parser.add_argument("steps", type=float)
+    parser.add_argument("seed", type=int)
+    parser.add_argument("settings", nargs="*", metavar="KEY=VALUE")
+    options = parser.parse_args()
+    if options.seed <= 100:
+        parser.error("seeds up to 100 are kept for reported figures")
+    with tempfile.TemporaryDirectory() as folder:
+        run = canter.train(
+            options.task,
+            options.algo,
+            steps=options.steps,
+            seed=options.seed,
+            out=folder,
+            threads=1,
+            stop_at_return=GOALS.get(options.task.rpartition("-")[0]),
+            evaluation={"budget": 0},
+            set=["preset=none", *options.settings],
+            quiet=True,
+        )
+        rows = run.metrics
+    tenths = [
+        next((row for row in rows if row["env_steps"] >= options.steps * part / 10), None) for part in range(1, 11)
+    ]
+    result = {
+        "task": options.task,
+        "algo": options.algo,
+        "steps": int(options.steps),
+        "seed": options.seed,
+        "settings": " ".join(options.settings),
+        "returns": [round(row["episode_return"] or 0) for row in tenths if row],
+        "evaluation": round(rows[-1]["eval_return"], 1),
+        "steps_to_goal": rows[-1]["env_steps"] if run.reason == "stop_at_return" else None,
+        "cpu_seconds": round(time.process_time()),
+    }
+    record("tuning", result, ("task", "algo", "steps", "seed", "settings"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Canter trains reinforcement-learning policies. Names are imported when first used, so that the command starts quickly."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = [
+    "CanterError",
+    "MujocoTask",
+    "Run",
+    "TrainedPolicy",
+    "check",
+    "load",
+    "resume",
+    "train",
+]  # `eval` and `list` would hide builtins
+
+if TYPE_CHECKING:
+    from canter.api import Run, load, resume, train
+    from canter.api import evaluate as eval  # noqa: F401
+    from canter.catalog import catalog as list  # noqa: F401
+    from canter.core.errors import CanterError
+    from canter.envs.mujoco.task import MujocoTask
+    from canter.experiment.policy import TrainedPolicy
+    from canter.inspection import check
+
+_HOMES = {
+    "CanterError": "core.errors.CanterError",
+    "MujocoTask": "envs.mujoco.task.MujocoTask",
+    "Run": "api.Run",
+    "TrainedPolicy": "experiment.policy.TrainedPolicy",
+    "check": "inspection.check",
+    "eval": "api.evaluate",
+    "list": "catalog.catalog",
+    "load": "api.load",
+    "resume": "api.resume",
+    "train": "api.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'canter' has no attribute '{name}'")
+    module, _, attribute = _HOMES[name].rpartition(".")
+    return getattr(importlib.import_module(f"canter.{module}"), attribute)
+
+
+def __dir__() -> Any:
+    return [*_HOMES, "__version__"]

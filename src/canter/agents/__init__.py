@@ -1,0 +1,18 @@
+"""The algorithms, one a file."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from canter.core.errors import CanterError, suggestion
+
+if TYPE_CHECKING:
+    from canter.agents.base import Agent
+
+ALGORITHMS = {"ppo": "PPO", "sac": "SAC", "dqn": "DQN"}
+"""The class in each algorithm's module, which is imported only when it is asked for."""
+
+
+def agent_class(algo: str) -> "type[Agent]":
+    if algo not in ALGORITHMS:
+        raise CanterError(f"Unknown algorithm '{algo}'. {suggestion(algo, ALGORITHMS)}")
+    return getattr(importlib.import_module(f"canter.agents.{algo}"), ALGORITHMS[algo])  # type: ignore[no-any-return]

@@ -1,0 +1,164 @@
+"""Settings and helpers that every algorithm shares."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from canter.core.agent import Learner, Policy
+from canter.core.errors import CanterError, suggestion
+from canter.core.settings import Between, Count, Fraction, Positive
+from canter.core.spaces import ACTION_MASK, Leaf, Spec
+from canter.core.stream import Transitions
+from canter.core.types import Array
+from canter.nets.encoder import Normalizer
+from canter.nets.settings import MemoryKind, Network
+from canter.ops.moments import Moments
+from canter.ops.returns import discounted_sums
+from canter.ops.supports import symlog
+from canter.optim.optimizer import Optimizer
+
+PRIVILEGED_GROUPS = ("critic", "privileged", "privileged_state")
+
+
+class ReturnScale(NamedTuple):
+    """Tracks the size of the discounted return, by which rewards can be divided."""
+
+    moments: Moments
+    running: Array
+
+    @classmethod
+    def create(cls, slots: int) -> "ReturnScale":
+        return cls(Moments.create(), np.zeros(slots, np.float32))
+
+    def update(self, rewards: Array, flow: Transitions, first: Array, gamma: Array) -> "ReturnScale":
+        running, sums = discounted_sums(rewards, jnp.where(first[0], 0.0, self.running), flow, gamma)
+        return ReturnScale(self.moments.update(sums, flow.valid), running)
+
+    @property
+    def size(self) -> Array:
+        """The root mean square. Unlike the std, it does not vanish when every return is the same."""
+        return jnp.sqrt(self.moments.variance + jnp.square(self.moments.mean) + 1e-8)
+
+
+class Agent(Learner):
+    """An algorithm and its settings."""
+
+    default_envs: ClassVar[int] = 32
+    default_steps: ClassVar[int] = 1_000_000
+    inherited: ClassVar[tuple[str, ...]]
+    """The paths, within the learner's state, of the weights and normalisers."""
+
+    gamma: Fraction = 0.99
+    """The discount factor."""
+    learning_rate: Positive = 1e-3
+    """The learning rate, or its first value under a schedule."""
+    rollout: Count | None = None
+    """The steps that each env takes between updates. The default depends on the number of envs."""
+    network: Network = Network()
+    """The policy's network."""
+    memory: MemoryKind = "none"
+    """The kind of recurrent layer."""
+    privileged: tuple[str, ...] | None = None
+    """Observation keys that only the critic sees. By default `critic`, `privileged` and `privileged_state`."""
+    normalize_observations: bool = True
+    """Standardise observations by their running mean and variance."""
+    observation_clip: Positive = eqx.field(static=True, default=10.0)
+    """The limit on standardised observations."""
+    random_shift: Annotated[int, Between(0, 64)] = 0
+    """Augment images by moving them up to this many pixels."""
+    reward_shift: float = 0.0
+    """Added to each reward, as the first step of shaping. Reported returns are always raw."""
+    reward_scale: float = 1.0
+    """Multiplies each reward, after the shift."""
+    reward_clip: tuple[float, float] | None = None
+    """The lowest and highest reward, after the scale."""
+    reward_log: bool = False
+    """As the last step of shaping, take sign(r) log(1 + abs(r))."""
+    normalize_rewards: bool = True
+    """Divide shaped rewards by the running size of the discounted return."""
+    optimizer: str | Callable[..., Any] = "adam"
+    """`soap` or the name of any Optax optimiser. In Python, also a function of `learning_rate` that builds one."""
+    optimizer_kwargs: dict[str, Any] = eqx.field(static=True, default_factory=dict)
+    """Further arguments of the optimiser, such as `eps` or `weight_decay`."""
+    max_grad_norm: Positive | None = None
+    """The limit on the gradients' global norm."""
+
+    @property
+    def horizon(self) -> int:
+        assert self.rollout is not None, "`resolve` chooses the rollout"
+        return self.rollout
+
+    def resolve(self, spec: Spec, slots: int) -> Self:
+        """These settings with every open choice made. Refuses what cannot run on this env."""
+        groups = {str(leaf.path[0]) for leaf in spec.observation.leaves if leaf.path}
+        for group in self.privileged or ():
+            if group not in groups:
+                raise CanterError(
+                    f"agent.privileged names '{group}', which is not an observation key. {suggestion(group, groups)}"
+                )
+        hidden = (
+            tuple(group for group in PRIVILEGED_GROUPS if group in groups)
+            if self.privileged is None
+            else self.privileged
+        )
+        agent = dataclasses.replace(self, privileged=hidden)
+        if not agent.actor_leaves(spec):
+            raise CanterError("The policy would see no observation. Check the observation space and agent.privileged.")
+        if self.reward_clip and self.reward_clip[0] > self.reward_clip[1]:
+            raise CanterError(f"agent.reward_clip must be [lowest, highest], not {list(self.reward_clip)}.")
+        if self.random_shift and not any(leaf.is_image for leaf in spec.observation.leaves):
+            raise CanterError("agent.random_shift moves uint8 images, and this env's observations have none.")
+        self.stepper.check()
+        return agent
+
+    @abc.abstractmethod
+    def init_policy(self, spec: Spec, rng: np.random.Generator) -> Policy:
+        """An untrained policy, which is also the shape that a saved one is read into."""
+
+    @abc.abstractmethod
+    def fine_tune(self, learner: Any, std: float | None) -> Any:
+        """`learner`, whose `inherited` parts have just come from another run, with fresh optimisers and maybe a new std."""
+
+    def memory_needs(self, spec: Spec, slots: int) -> dict[str, int]:
+        """The bytes of each large buffer, by a description that names the setting to lower."""
+        row = sum(leaf.size * leaf.storage.itemsize for leaf in spec.observation.leaves) + 4 * spec.codec.size + 16
+        return {
+            f"a rollout of {slots:,} envs by {self.horizon:,} steps (num_envs, agent.rollout)": 4
+            * row
+            * slots
+            * self.horizon
+        }
+
+    @property
+    def stepper(self) -> Optimizer:
+        return Optimizer(self.optimizer, self.optimizer_kwargs, self.max_grad_norm)
+
+    def critic_leaves(self, spec: Spec) -> tuple[Leaf, ...]:
+        return tuple(leaf for leaf in spec.observation.leaves if leaf.name != ACTION_MASK)
+
+    def actor_leaves(self, spec: Spec) -> tuple[Leaf, ...]:
+        return tuple(
+            leaf
+            for leaf in self.critic_leaves(spec)
+            if not (leaf.path and str(leaf.path[0]) in (self.privileged or ()))
+        )
+
+    def make_normalizer(self, spec: Spec) -> Normalizer:
+        return Normalizer.create(
+            self.critic_leaves(spec) if self.normalize_observations else (), self.network, self.observation_clip
+        )
+
+    def shape_rewards(self, rewards: Array) -> Array:
+        rewards = (rewards + self.reward_shift) * self.reward_scale
+        if self.reward_clip is not None:
+            rewards = jnp.clip(rewards, *self.reward_clip)
+        return symlog(rewards) if self.reward_log else rewards
+
+
+def policy_inputs(names: tuple[str, ...], spec: Spec) -> tuple[str, ...]:
+    return (*names, ACTION_MASK) if spec.masked else names

@@ -1,0 +1,220 @@
+"""What the replay-based methods share: store each rollout, then take the updates that it has earned."""
+
+import abc
+import dataclasses
+import functools
+from typing import Annotated, Any, ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from canter.agents.base import Agent, ReturnScale
+from canter.core.agent import State
+from canter.core.errors import CanterError
+from canter.core.reduce import select
+from canter.core.settings import Between, Count, Fraction, Natural, NonNegative, Positive
+from canter.core.spaces import Spec
+from canter.core.stream import transitions
+from canter.core.types import Array, Clock, Trajectory
+from canter.nets.encoder import Normalizer, shift_images
+from canter.optim import schedules
+from canter.replay.buffer import Batch, Replay, row_layout
+
+Metrics = dict[str, Array]
+
+
+class OffPolicyState(eqx.Module):
+    networks: Any
+    optimizers: Any
+    normalizer: Normalizer
+    returns: ReturnScale
+    updates: Array
+    credit: Array
+    """The fraction of an update that has been earned and not yet taken."""
+    clock: Clock
+    spec: Spec = eqx.field(static=True)
+
+
+class OffPolicy(Agent):
+    """A subclass supplies its networks and one update of them."""
+
+    default_envs: ClassVar[int] = 16
+    default_steps: ClassVar[int] = 300_000
+    inherited: ClassVar = ("networks/", "normalizer/", "returns/moments/")
+    diagnostics: ClassVar[tuple[str, ...]]
+    """The keys of the metrics that `update` returns."""
+
+    capacity: Count = 1_000_000
+    """The rows that replay holds."""
+    batch_size: Annotated[int, Between(1, 2**20)] = 128
+    """The transitions in each update."""
+    updates_per_step: Annotated[float, Between(0, 1000, excludes_low=True)] = 0.125
+    """The update-to-data ratio: gradient steps for each env step."""
+    warmup_steps: Natural = 2000
+    """The env steps before the first update."""
+    n_step: Annotated[int, Between(1, 1000)] = 3
+    """The steps of reward in each target."""
+    recency: NonNegative = 0.0
+    """Favour new rows: 0 samples uniformly, 1 in proportion to a row's place from oldest to newest, and so on."""
+    prioritized: bool = False
+    """Sample rows by the size of their last error."""
+    priority_exponent: Fraction = 0.6
+    """How strongly errors set priorities."""
+    importance_exponent: Fraction = 0.4
+    """How much of the bias of priorities is undone at first; all of it is by the step budget."""
+    target_rate: Annotated[float, Between(0, 1, excludes_low=True)] = 0.02
+    """How far the target network moves towards the trained one."""
+    target_every: Count = 1
+    """The updates between such moves. With a `target_rate` of 1, they are hard copies."""
+    quantiles: Annotated[int, Between(1, 256)] = 1
+    """Above 1, values are distributional: this many quantiles of the return."""
+    final_learning_rate: Positive | None = None
+    """Move the learning rate linearly to this value by the step budget."""
+
+    @abc.abstractmethod
+    def init_networks(self, spec: Spec, rng: np.random.Generator) -> Any: ...
+
+    @abc.abstractmethod
+    def init_optimizers(self, networks: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def update(
+        self, learner: OffPolicyState, batch: Batch, weight: Array, key: Array
+    ) -> tuple[Any, Any, Array, Metrics]:
+        """The new networks and optimiser states, each sample's absolute error, and diagnostics."""
+
+    def resolve(self, spec: Spec, slots: int) -> Self:
+        agent = dataclasses.replace(super().resolve(spec, slots), rollout=self.rollout or max(1, 256 // slots))
+        if self.memory != "none":
+            raise CanterError(
+                f"{type(self).__name__} learns from single transitions, so it cannot train memory. Use --algo ppo, or stack frames."
+            )
+        if self.prioritized and self.recency:
+            raise CanterError(
+                "agent.prioritized and agent.recency are two ways to sample. Set agent.recency to 0 to use priorities."
+            )
+        if self.capacity < (least := slots * (2 * agent.horizon + spec.frame_stack + 2)):
+            raise CanterError(
+                f"agent.capacity is {self.capacity:,}, too small for rollouts of {slots:,} envs x {agent.horizon:,} steps. Raise it to {least:,} or more."
+            )
+        return agent
+
+    def memory_needs(self, spec: Spec, slots: int) -> dict[str, int]:
+        row = (
+            sum(field.size * field.dtype.itemsize for field in jax.tree.leaves(row_layout(spec))) + 5 * self.prioritized
+        )
+        return super().memory_needs(spec, slots) | {
+            f"replay of {self.capacity:,} rows of {row:,} bytes (agent.capacity)": row * self.capacity
+        }
+
+    def init_learner(self, spec: Spec, slots: int, rng: np.random.Generator) -> OffPolicyState:
+        """The state without optimisers and replay."""
+        zero = np.float32(0)
+        networks = self.init_networks(spec, rng)
+        return OffPolicyState(
+            networks,
+            None,
+            self.make_normalizer(spec),
+            ReturnScale.create(slots),
+            np.uint32(0),
+            zero,
+            Clock(zero, zero),
+            spec,
+        )
+
+    def init_policy(self, spec: Spec, rng: np.random.Generator) -> Any:
+        return self.policy(State(self.init_learner(spec, 1, rng)))
+
+    def init(self, spec: Spec, slots: int, rng: np.random.Generator) -> State:
+        learner = self.fine_tune(self.init_learner(spec, slots, rng), None)
+        return State(learner, Replay.create(spec, slots, self.capacity, self.prioritized))
+
+    def fine_tune(self, learner: OffPolicyState, std: float | None) -> OffPolicyState:
+        networks = learner.networks if std is None else self.with_std(learner.networks, std)
+        optimizers = jax.jit(functools.partial(type(self).init_optimizers, self))(networks)
+        return dataclasses.replace(learner, networks=networks, optimizers=optimizers)
+
+    def with_std(self, networks: Any, std: float) -> Any:
+        raise CanterError(f"{type(self).__name__} has no std to reset. Leave out init_std.")
+
+    def learn(self, state: State, trajectory: Trajectory, clock: Clock, key: Array) -> tuple[State, Metrics]:
+        learner: OffPolicyState = state.learner
+        flow = transitions(trajectory.steps)
+        rewards = select(
+            flow.valid, self.shape_rewards(trajectory.steps.reward[1:].reshape(*flow.valid.shape, -1)).sum(-1)
+        )
+        replay: Replay = state.replay.add(trajectory, rewards)
+        credit = learner.credit + jnp.where(
+            clock.env_steps >= self.warmup_steps, self.updates_per_step * flow.valid.size, 0.0
+        )
+        learner = dataclasses.replace(
+            learner,
+            normalizer=learner.normalizer.update(jax.tree.map(lambda x: x[:-1], trajectory.steps.obs), flow.valid),
+            returns=learner.returns.update(rewards, flow, trajectory.steps.first, self.gamma)
+            if self.normalize_rewards
+            else learner.returns,
+            credit=credit % 1,
+            clock=clock,
+        )
+        importance = schedules.linear(self.importance_exponent, 1.0, clock.progress)
+
+        def update(number: Array, carried: tuple[Any, ...]) -> tuple[Any, ...]:
+            networks, optimizers, priorities, _ = carried
+            # Threefry keys that differ in one word give independent streams, and adding costs far less than splitting.
+            keys = key[None] + jnp.stack([jnp.zeros(4, jnp.int32), 4 * number + jnp.arange(4)], 1).astype(jnp.uint32)
+            index, weight = dataclasses.replace(replay, priorities=priorities).sample(
+                keys[0], self.batch_size, self.recency, importance
+            )
+            batch = self._prepare(learner, replay.n_step(index, self.n_step, self.gamma), keys[1:3])
+            current = dataclasses.replace(
+                learner, networks=networks, optimizers=optimizers, updates=learner.updates + number.astype(jnp.uint32)
+            )
+            networks, optimizers, errors, metrics = self.update(current, batch, weight, keys[3])
+            priorities = priorities and priorities.set(
+                index, select(batch.valid, (errors + 1e-6) ** self.priority_exponent)
+            )
+            return networks, optimizers, priorities, metrics
+
+        count = credit.astype(jnp.int32)
+        unknown = dict.fromkeys(self.diagnostics, jnp.float32(jnp.nan))
+        networks, optimizers, priorities, metrics = jax.lax.fori_loop(
+            0, count, update, (learner.networks, learner.optimizers, replay.priorities, unknown)
+        )
+        learner = dataclasses.replace(
+            learner, networks=networks, optimizers=optimizers, updates=learner.updates + count.astype(jnp.uint32)
+        )
+        return State(learner, dataclasses.replace(replay, priorities=priorities)), metrics | {
+            "updates": learner.updates,
+            "learning_rate": self.rate(clock),
+        }
+
+    def _prepare(self, learner: OffPolicyState, batch: Batch, keys: Array) -> Batch:
+        def prepare(obs: dict[str, Array], key: Array) -> dict[str, Array]:
+            obs = {
+                name: select(batch.valid, value) if value.dtype == jnp.float32 else value for name, value in obs.items()
+            }
+            return learner.normalizer(
+                shift_images(obs, learner.spec.observation.leaves, self.random_shift, key) if self.random_shift else obs
+            )
+
+        reward = batch.reward / learner.returns.size if self.normalize_rewards else batch.reward
+        action = select(batch.valid, batch.action)
+        return batch._replace(
+            obs=prepare(batch.obs, keys[0]), next_obs=prepare(batch.next_obs, keys[1]), reward=reward, action=action
+        )
+
+    def rate(self, clock: Clock) -> Array:
+        return schedules.linear(
+            self.learning_rate,
+            self.final_learning_rate if self.final_learning_rate is not None else self.learning_rate,
+            clock.progress,
+        )
+
+    def follow(self, target: Any, trained: Any, updates: Array) -> Any:
+        """The target network after one more update."""
+        return optax.incremental_update(
+            trained, target, jnp.where((updates + 1) % self.target_every == 0, self.target_rate, 0.0)
+        )

@@ -1,0 +1,215 @@
+"""Soft actor-critic (Haarnoja et al., 2018), and its discrete form (Christodoulou, 2019)."""
+
+import copy
+import itertools
+import math
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from canter.agents.actor_critic import Actor
+from canter.agents.base import policy_inputs
+from canter.agents.off_policy import Metrics, OffPolicy, OffPolicyState
+from canter.core.agent import Decision, Mode, Policy, State
+from canter.core.errors import CanterError
+from canter.core.reduce import masked_mean
+from canter.core.settings import Between, Count, Fraction, NonNegative, Positive
+from canter.core.spaces import ACTION_MASK, Spec
+from canter.core.types import Array, Percept
+from canter.nets.critics import Critics, at_choice
+from canter.nets.encoder import Normalizer, Observations
+from canter.nets.heads import ActionHead, Std
+from canter.nets.settings import Network
+from canter.nets.trunk import Inputs, Trunk
+from canter.ops.distributions import ILLEGAL, Categorical, Gaussian
+from canter.ops.losses import quantile_error
+from canter.replay.buffer import Batch
+
+INITIAL_STD = 0.85
+"""After tanh this is close to uniform, so the untrained policy is the warm-up's random one."""
+
+
+class Networks(NamedTuple):
+    actor: Actor
+    critics: Critics
+    targets: Critics
+    log_temperature: Array
+
+
+def distribution_of(actor: Actor, obs: Observations) -> tuple[Gaussian | Categorical, Array]:
+    """The policy, before tanh if it is continuous, and the auxiliary loss."""
+    first = jnp.zeros((1, len(next(iter(obs.values())))), bool)
+    features = actor.trunk(Inputs({name: value[None] for name, value in obs.items()}, first), None)
+    continuous, discrete = actor.head(features.values[0], obs.get(ACTION_MASK))
+    return continuous or discrete, features.auxiliary_loss[0]  # type: ignore[return-value]
+
+
+class SquashedPolicy(Policy):
+    normalizer: Normalizer
+    actor: Actor
+    spec: Spec = eqx.field(static=True)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return policy_inputs(self.actor.trunk.names, self.spec)
+
+    def __call__(self, carry: None, percept: Percept, key: Array, mode: Mode) -> Decision:
+        distribution, _ = distribution_of(self.actor, self.normalizer(percept.obs))
+        action = distribution.sample(key) if mode == "sample" else distribution.mode()
+        return Decision(None, jnp.tanh(action) if isinstance(distribution, Gaussian) else action, action[:, :0])
+
+
+class SAC(OffPolicy):
+    diagnostics: ClassVar = ("critic_loss", "value", "entropy", "temperature", "gradient_norm")
+
+    critics: Annotated[int, Between(1, 32)] = 2
+    """How many critics are trained."""
+    pessimism: NonNegative = 1.0
+    """1 values an action by the lower of two critics, averaged over all pairs; 0 by the critics' mean."""
+    critic_network: Network = Network(hidden=(128, 128), activation="relu")
+    """The network of each critic. They share one encoder."""
+    actor_every: Count = 2
+    """The critic updates for each update of the actor and the temperature."""
+    temperature: Positive = 0.002
+    """The weight of the entropy, or its first value if it is learned."""
+    learn_temperature: bool = True
+    """Steer the temperature so that the entropy meets its target."""
+    temperature_learning_rate: Positive = 1e-3
+    """Adam's rate for the log of the temperature."""
+    target_entropy: float = -0.5
+    """The entropy to aim for in each dimension of a continuous action, scaled to ±1."""
+    target_entropy_share: Fraction = 0.3
+    """The entropy to aim for with discrete actions, as a share of the most that the legal ones allow."""
+    std_limits: tuple[Positive, Positive] = eqx.field(static=True, default=(0.005, 2.0))
+    """The range of the std before tanh."""
+
+    network: Network = Network(activation="relu")
+    recency: NonNegative = 1.0
+
+    def resolve(self, spec: Spec, slots: int) -> Self:
+        codec = spec.codec
+        if len(codec.counts) + bool(codec.continuous) > 1:
+            raise CanterError(
+                "SAC takes continuous actions or one Discrete action, and this env has several kinds or choices. Use --algo ppo."
+            )
+        if not codec.bounded:
+            bounds = "; ".join(f"{list(leaf.low)} to {list(leaf.high)}" for leaf in spec.action.leaves)
+            raise CanterError(
+                f"SAC spreads its actions over the action bounds, and these are unbounded or at least 1e6: {bounds}. "
+                "Give the action Box the range that the env really uses, or use --algo ppo."
+            )
+        self._check_std(INITIAL_STD)
+        return super().resolve(spec, slots)
+
+    def _check_std(self, std: float) -> None:
+        if not self.std_limits[0] < std < self.std_limits[1]:
+            raise CanterError(
+                f"agent.std_limits, {list(self.std_limits)}, must lie on either side of the first std, {std}."
+            )
+
+    def init_networks(self, spec: Spec, rng: np.random.Generator) -> Networks:
+        trunk = Trunk(self.actor_leaves(spec), self.network, rng)
+        head = ActionHead.create(trunk.size, spec.codec, rng, std=Std("bounded", self.std_limits), state_dependent=True)
+        critics = Critics(
+            self.critic_leaves(spec), spec.codec, self.critic_network, rng, count=self.critics, quantiles=self.quantiles
+        )
+        return Networks(
+            Actor(trunk, head.with_std(INITIAL_STD)),
+            critics,
+            copy.deepcopy(critics),
+            np.float32(math.log(self.temperature)),
+        )
+
+    def init_optimizers(self, networks: Networks) -> Any:
+        return (
+            self.stepper.init(networks.actor),
+            self.stepper.init(networks.critics),
+            optax.adam(1.0).init(networks.log_temperature),
+        )
+
+    def policy(self, state: State) -> SquashedPolicy:
+        actor = state.learner.networks.actor
+        return SquashedPolicy(state.learner.normalizer.only(actor.trunk.names), actor, state.learner.spec)
+
+    def with_std(self, networks: Networks, std: float) -> Networks:
+        self._check_std(std)
+        return networks._replace(actor=networks.actor._replace(head=networks.actor.head.with_std(std)))
+
+    def combine(self, values: Array) -> Array:
+        """One cautious estimate from the critics along the first axis: min(a, b) is (a + b) / 2 - |a - b| / 2."""
+        gaps = [jnp.abs(one - other) for one, other in itertools.combinations(values, 2)]
+        return values.mean(0) - self.pessimism * sum(gaps) / (2 * max(len(gaps), 1))
+
+    def soft_value(
+        self, actor: Actor, critics: Critics, obs: Observations, temperature: Array, noise: Array
+    ) -> tuple[Array, Array, Array]:
+        """The policy's value with its entropy bonus `[batch, quantiles]`, its entropy and the target for that, and the auxiliary loss."""
+        distribution, auxiliary_loss = distribution_of(actor, obs)
+        if isinstance(distribution, Gaussian):
+            action, log_prob = distribution.squash(noise)
+            value, entropy = self.combine(critics(obs, action)[0])[:, 0], -log_prob
+            target = jnp.full_like(entropy, self.target_entropy * action.shape[-1])
+        else:
+            log_probs = distribution.log_probs[:, 0]
+            value, entropy = (
+                (jnp.exp(log_probs)[..., None] * self.combine(critics(obs)[0])).sum(1),
+                distribution.entropy(),
+            )
+            target = self.target_entropy_share * jnp.log((log_probs > ILLEGAL / 2).sum(-1, dtype=jnp.float32))
+        return value + temperature * entropy[:, None], jnp.stack([entropy, target]), auxiliary_loss
+
+    def update(
+        self, learner: OffPolicyState, batch: Batch, weight: Array, key: Array
+    ) -> tuple[Networks, Any, Array, Metrics]:
+        actor, critics, targets, log_temperature = learner.networks
+        actor_state, critic_state, temperature_state = learner.optimizers
+        continuous = learner.spec.codec.continuous
+        temperature = jnp.exp(log_temperature) if self.learn_temperature else jnp.asarray(self.temperature, jnp.float32)
+        rate, noise = self.rate(learner.clock), jax.random.normal(key, (2, len(weight), continuous))
+        next_value, (next_entropy, _), _ = self.soft_value(actor, targets, batch.next_obs, temperature, noise[0])
+        target = batch.reward[:, None] + batch.discount[:, None] * next_value
+
+        def critic_loss(critics: Critics) -> tuple[Array, Array]:
+            values, auxiliary_loss = critics(batch.obs, batch.action if continuous else None)
+            values = values[:, :, 0] if continuous else at_choice(values, batch.action)
+            loss = quantile_error(quantiles=values, targets=target[None]).sum(0) + auxiliary_loss
+            return masked_mean(weight * loss, batch.valid), values.mean(-1)
+
+        (loss, values), gradients = jax.value_and_grad(critic_loss, has_aux=True)(critics)
+        critics, critic_state, norm = self.stepper.step(critics, gradients, critic_state, rate)
+
+        def actor_loss(actor: Actor) -> tuple[Array, Array]:
+            value, (entropy, wanted), auxiliary_loss = self.soft_value(actor, critics, batch.obs, temperature, noise[1])
+            return masked_mean(auxiliary_loss - value.mean(-1), batch.valid), masked_mean(entropy - wanted, batch.valid)
+
+        def improve(actor: Actor, actor_state: Any, log_temperature: Array, temperature_state: Any) -> tuple[Any, ...]:
+            gradients, excess = jax.grad(actor_loss, has_aux=True)(actor)
+            actor, actor_state, _ = self.stepper.step(actor, gradients, actor_state, rate)
+            if self.learn_temperature:
+                change, temperature_state = optax.adam(self.temperature_learning_rate).update(excess, temperature_state)
+                log_temperature = jnp.clip(log_temperature + change, -20.0, 10.0)
+            return actor, actor_state, log_temperature, temperature_state
+
+        delayed = actor, actor_state, log_temperature, temperature_state
+        actor, actor_state, log_temperature, temperature_state = jax.lax.cond(
+            learner.updates % self.actor_every == 0, improve, lambda *same: same, *delayed
+        )
+        networks = Networks(actor, critics, self.follow(targets, critics, learner.updates), log_temperature)
+        value, entropy = masked_mean(values.mean(0), batch.valid), masked_mean(next_entropy, batch.valid)
+        metrics = {
+            "critic_loss": loss,
+            "value": value,
+            "entropy": entropy,
+            "temperature": temperature,
+            "gradient_norm": norm,
+        }
+        return (
+            networks,
+            (actor_state, critic_state, temperature_state),
+            jnp.abs(values - target.mean(-1)[None]).mean(0),
+            metrics,
+        )

@@ -1,0 +1,1 @@
+"""The types that every other package shares. Only `agent`, `reduce` and `trees` import JAX."""

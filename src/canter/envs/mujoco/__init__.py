@@ -1,0 +1,1 @@
+"""MuJoCo tasks, stepped as one batch on a thread pool."""

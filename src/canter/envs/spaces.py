@@ -1,0 +1,99 @@
+"""From Gymnasium's spaces to Canter's."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from canter.core.errors import CanterError
+from canter.core.spaces import ACTION_MASK, Leaf, Space
+
+LARGEST_CHOICE = 2**24
+"""Choices travel as float32, which counts exactly up to here."""
+
+
+def _leaves(space: Any, path: tuple[str | int, ...], is_action: bool) -> Iterator[Leaf]:
+    def flat(bound: Any, dtype: type) -> tuple[float, ...]:
+        return tuple(np.broadcast_to(bound, space.shape).astype(dtype).ravel().tolist())
+
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            if isinstance(space, spaces.Dict) and not isinstance(key, str):
+                raise CanterError(f"The keys of a Dict space must be text, and {key!r} is not.")
+            yield from _leaves(part, (*path, key), is_action)
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        if np.sum(counts) > LARGEST_CHOICE:
+            raise CanterError(
+                f"{space} has more than {LARGEST_CHOICE:,} values, which is too many to encode one by one. Use a Box."
+            )
+        yield Leaf(
+            path,
+            space.shape or (),
+            np.dtype(space.dtype).name,
+            True,
+            flat(space.start, int),
+            flat(space.start + counts - 1, int),
+        )
+    elif isinstance(space, spaces.MultiBinary):
+        yield (
+            Leaf(path, space.shape, "int8", True, flat(0, int), flat(1, int))
+            if is_action
+            else Leaf(path, space.shape, "int8")
+        )
+    elif isinstance(space, spaces.Box):
+        bounds = (flat(space.low, float), flat(space.high, float)) if is_action else ()
+        yield Leaf(path, tuple(map(int, space.shape)), np.dtype(space.dtype).name, False, *bounds)
+    else:
+        where = (
+            ("action" if is_action else "observation")
+            + " space"
+            + (f" at '{'/'.join(map(str, path))}'" if path else "")
+        )
+        raise CanterError(
+            f"The {where} is {space!r}. Canter takes Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Dict and Tuple."
+        )
+
+
+def convert_space(space: Any, is_action: bool) -> Space:
+    leaves = sorted(_leaves(space, (), is_action), key=lambda leaf: leaf.name)
+    if len({leaf.name for leaf in leaves}) < len(leaves):
+        raise CanterError(
+            f"Two entries of {space} have the same name once nested keys are joined with '/'. Rename one."
+        )
+    if not sum(leaf.size for leaf in leaves):
+        raise CanterError(f"The {'action' if is_action else 'observation'} space {space} is empty.")
+    return Space(tuple(leaves))
+
+
+def convert_spaces(observation_space: Any, action_space: Any, has_mask: bool) -> tuple[Space, Space]:
+    """With `has_mask`, or a mask among the observations, the observation has one flat mask over all choices."""
+    observation, action = convert_space(observation_space, False), convert_space(action_space, True)
+    rest = [leaf for leaf in observation.leaves if leaf.path[:1] != (ACTION_MASK,)]
+    if has_mask or len(rest) < len(observation.leaves):
+        choices = sum(sum(leaf.counts) for leaf in action.leaves if leaf.discrete)
+        if not choices:
+            raise CanterError(
+                f"The env gives an action mask, but its action space {action_space} has no discrete part."
+            )
+        observation = Space(
+            tuple(sorted([*rest, Leaf((ACTION_MASK,), (choices,), "bool")], key=lambda leaf: leaf.name))
+        )
+    return observation, action
+
+
+def flat_mask(mask: Any, leaf: Leaf, batch: tuple[int, ...] = ()) -> Any:
+    """A mask, which may come in parts for several choices, as one array."""
+    if mask is None:
+        raise CanterError("The action mask is missing. An env that gives one must give it at every step.")
+    parts = (
+        [mask[key] for key in sorted(mask)] if isinstance(mask, Mapping) else mask if isinstance(mask, tuple) else None
+    )
+    if parts is not None:
+        mask = np.concatenate([np.reshape(flat, (*batch, -1)) for flat in parts], -1)
+    if np.size(mask) != leaf.size * np.prod(batch, dtype=int):
+        raise CanterError(
+            f"The action mask has the shape {np.shape(mask)}, where the action space calls for {batch + leaf.shape}."
+        )
+    return np.asarray(mask, bool).reshape(batch + leaf.shape)

@@ -1,0 +1,1 @@
+"""Runs: their config, outer loop, folder, checkpoints and evaluation."""

@@ -1,0 +1,132 @@
+"""Plays whole episodes with a policy that does not learn."""
+
+import time
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from canter.core.agent import Mode, Policy
+from canter.core.errors import CanterError
+from canter.core.spaces import Spec
+from canter.core.types import HostEnv
+from canter.envs.source import EnvSource, Resources
+from canter.experiment.config import Config
+from canter.runners.actor import Actor, draw_keys
+from canter.runners.collector import Collector
+from canter.runners.episodes import LENGTH, RETURN, EpisodeCounter
+from canter.runners.host import HostRunner, Stream, random_stream
+
+MOST_ENVS = 32
+DEFAULT_CAP = 10_000
+_CHUNK = 25
+_COMPILE_SECONDS = 0.3
+
+
+class Scores(NamedTuple):
+    returns: list[float]
+    lengths: list[float]
+    cut_off: int
+    """How many episodes were still going at the cap."""
+
+    def summary(self) -> dict[str, float]:
+        spread = {"std_return": float(np.std(self.returns)), "episodes": len(self.returns)}
+        return {
+            "mean_return": float(np.mean(self.returns)),
+            **spread,
+            "mean_length": float(np.mean(self.lengths)),
+            "cut_off": self.cut_off,
+        }
+
+
+def require_same_spaces(trained: Spec, offered: Spec) -> None:
+    for side in ("observation", "action"):
+        leaves = [
+            [(leaf.name, leaf.shape, leaf.discrete, leaf.low, leaf.high) for leaf in getattr(spec, side).leaves]
+            for spec in (trained, offered)
+        ]
+        if leaves[0] != leaves[1]:
+            was, now = (
+                "; ".join(
+                    f"{name} {shape}" + (f" from {list(low)} to {list(high)}" if low else "")
+                    for name, shape, _, low, high in each
+                )
+                for each in leaves
+            )
+            raise CanterError(f"The policy was trained on another {side} space than this env's: {was}, against {now}.")
+
+
+class Evaluator:
+    """Each round resets every env and takes its first episode. Taking the first to finish would favour short ones."""
+
+    def __init__(
+        self, env: HostEnv, policy: Policy, seed: int, max_steps: int | None = None, mode: Mode = "deterministic"
+    ) -> None:
+        require_same_spaces(policy.spec, env.spec)
+        self.env, self.seed = env, seed
+        self.cap = max_steps or (
+            2 * env.spec.time_limit if env.spec.time_limit else DEFAULT_CAP
+        )  # lives add reset steps
+        self.collector = Collector(env, Actor(policy, mode))
+        env.set_progress(1.0)
+
+    def __call__(self, policy: Policy, episodes: int) -> Scores:
+        weights, count = jax.device_put(jax.tree.leaves(policy)), self.env.num_envs
+        totals: dict[str, list[float]] = {RETURN: [], LENGTH: []}
+        cut_off = 0
+        for played in range(0, episodes, count):
+            rng = random_stream(self.seed, Stream.EVALUATION, played)
+            self.collector.reset(int(rng.integers(2**63)))
+            counter, waiting = EpisodeCounter(count), np.arange(count) < episodes - played
+            for taken in range(0, self.cap, _CHUNK):
+                finished = counter.add(
+                    self.collector.collect(weights, draw_keys(rng, min(_CHUNK, self.cap - taken))).steps
+                )
+                slots, firsts = np.unique(finished.slots, return_index=True)
+                for name, values in totals.items():
+                    values += finished.totals[name][firsts[waiting[slots]]].tolist()
+                waiting[slots] = False
+                if not waiting.any():
+                    break
+            for name, values in totals.items():
+                values += counter.running[name][waiting].tolist()
+            cut_off += int(waiting.sum())
+        return Scores(totals[RETURN], totals[LENGTH], cut_off)
+
+
+class PeriodicEvaluation:
+    """Evaluation during training, on envs and random streams of its own."""
+
+    def __init__(self, config: Config, source: EnvSource, resources: Resources, runner: HostRunner) -> None:
+        self._settings, self._source, self._resources, self._runner = config.evaluation, source, resources, runner
+        self.enabled = bool(config.evaluation.episodes and source.repeatable)
+        self.spent = 0.0
+        self._evaluator: Evaluator | None = None
+        self._last_cost: float | None = None
+
+    def affordable(self, seconds: float) -> bool:
+        """Whether one more evaluation, and the final one, fit in the budget of a run that has taken `seconds`."""
+        settings, collector = self._settings, self._runner.collector
+        cost = self._last_cost
+        if cost is None:
+            per_step = (
+                sum(collector.seconds.values())
+                / collector.steps_taken
+                * max(settings.episodes / collector.env.num_envs, 0.5)
+            )
+            cost = _COMPILE_SECONDS + per_step * (settings.max_steps or collector.env.spec.time_limit or DEFAULT_CAP)
+        return settings.every is None and self.spent + 2 * cost <= settings.budget * seconds
+
+    def score(self, policy: Policy) -> float:
+        began, settings = time.perf_counter(), self._settings
+        if self._evaluator is None:
+            env = self._source.make(min(settings.episodes, MOST_ENVS), self._resources)
+            self._evaluator = Evaluator(env, policy, self._runner.seed, settings.max_steps)
+        score = self._evaluator(policy, settings.episodes).summary()["mean_return"]
+        self._last_cost = time.perf_counter() - began
+        self.spent += self._last_cost
+        return score
+
+    def close(self) -> None:
+        if self._evaluator:
+            self._evaluator.env.close()

@@ -1,0 +1,134 @@
+"""Checks a config against its env, and makes every open choice, before anything is written."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import platform
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from canter.agents.base import Agent
+from canter.core.agent import State
+from canter.core.errors import CanterError
+from canter.core.machine import usable_cores, usable_memory
+from canter.core.references import reference_to
+from canter.core.settings import flatten, merge, to_data
+from canter.core.spaces import Spec
+from canter.core.trees import from_named
+from canter.core.types import HostEnv
+from canter.envs.fingerprint import code_fingerprint
+from canter.envs.source import EnvSource, Resources
+from canter.experiment import checkpoints
+from canter.experiment.config import FREE_KEYS, Config
+from canter.experiment.evaluation import require_same_spaces
+from canter.experiment.policy import NETWORKS, build_agent
+from canter.runners.host import Stream, random_stream
+
+_PACKAGES = ("canter", "jax", "equinox", "optax", "numpy", "gymnasium", "mujoco")
+_PROBE_ABOVE = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    config: Config
+    """With every choice made; only `threads` stays open, as the next machine may differ."""
+    source: EnvSource
+    env: HostEnv
+    agent: Agent
+    fingerprint: dict[str, str]
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.config.threads or usable_cores(), self.config.env_timeout)
+
+    def initial_state(self, inherit: bool) -> State:
+        config, agent = self.config, self.agent
+        state = agent.init(self.env.spec, self.env.num_envs, random_stream(config.seed, Stream.WEIGHTS))
+        if not (inherit and config.init_from):
+            return state
+
+        def read(parent: checkpoints.Checkpoint) -> Any:
+            require_same_spaces(Spec.from_data(parent.record["spec"]), self.env.spec)
+            return from_named(state.learner, parent.arrays("learner"), only=agent.inherited)
+
+        learner = checkpoints.first_intact(checkpoints.candidates(Path(config.init_from), "latest"), read)
+        return state._replace(learner=agent.fine_tune(learner, config.init_std))
+
+    def changes(self, record: Mapping[str, Any]) -> list[str]:
+        """How this plan differs from the one that saved a checkpoint."""
+        was, now = flatten(record["config"]), flatten(to_data(self.config))
+        # A key that the saved config lacks is either the env's, or newer than the run.
+        keys = [
+            key for key in {**was, **now} if key in was or key.startswith(("env_kwargs.", "agent.optimizer_kwargs."))
+        ]
+        fixed = [
+            key for key in keys if not (key.endswith(".custom") and was.get(key) and now.get(key)) and not _is_free(key)
+        ]
+        changes = [
+            f"{key} was {was.get(key)!r} and is now {now.get(key)!r}" for key in fixed if was.get(key) != now.get(key)
+        ]
+        before = record["fingerprint"]
+        return changes + [
+            f"{name} has changed"
+            for name in {**before, **self.fingerprint}
+            if before.get(name) != self.fingerprint.get(name)
+        ]
+
+
+def _is_free(key: str) -> bool:
+    return key in FREE_KEYS or f"{key.partition('.')[0]}." in FREE_KEYS
+
+
+@contextlib.contextmanager
+def make_plan(config: Config, source: EnvSource) -> Iterator[Plan]:
+    """The plan owns an open env."""
+    agent = build_agent(config.algo, config.agent)
+    if source.num_envs and config.num_envs not in (None, source.num_envs):
+        raise CanterError(
+            f"The env passed holds {source.num_envs} envs, so num_envs cannot be {config.num_envs}. Leave it out, or pass a class or factory of single envs."
+        )
+    if config.init_std and not config.init_from:
+        raise CanterError(
+            "init_std resets the std of a run given with init_from. For a new run, set agent.initial_std."
+        )
+    num_envs, steps = source.num_envs or config.num_envs or agent.default_envs, config.steps or agent.default_steps
+    resources = Resources(config.threads or usable_cores(), config.env_timeout, steps)
+    if num_envs > _PROBE_ABOVE and not source.num_envs:  # sizes that cannot fit are refused before the envs are built
+        with contextlib.closing(source.make(1, Resources(1))) as probe:
+            _check_memory(agent.resolve(probe.spec, num_envs), probe.spec, num_envs)
+    with contextlib.closing(source.make(num_envs, resources)) as env:
+        agent = agent.resolve(env.spec, num_envs)
+        _check_memory(agent, env.spec, num_envs)
+        customs = {
+            name: network.custom for name in NETWORKS if (network := getattr(agent, name, None)) and network.custom
+        }
+        settings = merge(to_data(agent), {f"{name}.custom": reference_to(custom) for name, custom in customs.items()})
+        config = dataclasses.replace(
+            config,
+            env=source.reference,
+            sim=source.sim,
+            num_envs=num_envs,
+            steps=steps,
+            log_every=config.log_every or max(min(steps // 100, 8192), steps // 5000, 1),
+            overlap=config.overlap and not config.debug,
+            agent=settings,
+            versions=config.versions
+            or {"python": platform.python_version(), **{name: importlib.metadata.version(name) for name in _PACKAGES}},
+        )
+        yield Plan(config, source, env, agent, {**source.fingerprint, **code_fingerprint(customs.values())})
+
+
+def _check_memory(agent: Agent, spec: Spec, num_envs: int) -> None:
+    needs = agent.memory_needs(spec, num_envs)
+    device = (jax.devices()[0].memory_stats() or {}).get("bytes_limit")
+    total, available = sum(needs.values()), device or usable_memory()
+    if total > 0.85 * available:
+        largest = max(needs, key=needs.__getitem__)
+        raise CanterError(
+            f"This run needs {total / 1e9:,.1f} GB, and the {'accelerator' if device else 'machine'} has {available / 1e9:,.1f} GB in all. "
+            f"Most of it is {largest}. Make that at least {np.ceil(total / (0.7 * available) * 10) / 10:,g} times smaller."
+        )

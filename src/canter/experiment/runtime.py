@@ -1,0 +1,54 @@
+"""Process-wide settings that training's speed depends on."""
+
+import contextlib
+import logging
+import os
+import subprocess
+from collections.abc import Iterator
+
+import jax
+import platformdirs
+import threadpoolctl
+
+from canter.core.machine import usable_cores
+
+log = logging.getLogger("canter")
+
+
+def configure_jax() -> None:
+    """Takes full effect only before JAX's first computation, and leaves alone what the user has set."""
+    os.environ.setdefault("PJRT_NPROC", str(usable_cores()))  # XLA would size its pool by the host, not the container
+    if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
+        jax.config.update("jax_cpu_enable_async_dispatch", False)  # handing a small call to a thread doubles its cost
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        cache = platformdirs.user_cache_path("canter") / "jax"
+        with contextlib.suppress(OSError):
+            cache.mkdir(parents=True, exist_ok=True)
+        if os.access(cache, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(cache))
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def notice_unused_gpu() -> None:
+    if jax.default_backend() == "cpu" and not jax.config.jax_platforms and _lists_gpu():  # type: ignore[attr-defined]
+        log.warning(
+            'An NVIDIA GPU is present, but this JAX cannot use it, so training runs on the CPU. To use it: pip install "jax[cuda13]"'
+        )
+
+
+def _lists_gpu() -> bool:
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        return subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=5, check=False).stdout.startswith(
+            b"GPU"
+        )
+    return False
+
+
+@contextlib.contextmanager
+def training_context(debug: bool) -> Iterator[None]:
+    """BLAS threads would only spin beside the simulator's, as the matrices that reach BLAS are small."""
+    import scipy.linalg  # noqa: F401  (JAX's QR uses SciPy's BLAS, which must be loaded to be limited)
+
+    with threadpoolctl.threadpool_limits(1, "blas"), jax.disable_jit(debug):
+        yield

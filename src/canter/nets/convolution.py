@@ -1,0 +1,182 @@
+"""Convolutional encoders for images and sequences."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter.core.errors import CanterError
+from canter.core.spaces import Leaf
+from canter.core.types import Array
+from canter.nets.layers import Linear
+from canter.nets.settings import Network
+
+Pair = tuple[int, int]
+
+
+def spatial_axes(leaf: Leaf) -> Pair:
+    """Where height and width are in an image. Any other axes, stacked frames among them, are channels."""
+    rank = len(leaf.shape)
+    channels_last = rank > 2 and leaf.shape[-1] <= min(leaf.shape[-3:-1])
+    return (rank - 3, rank - 2) if channels_last else (rank - 2, rank - 1)
+
+
+def convolution_kind(leaf: Leaf, settings: Network) -> str | None:
+    """Which convolutional network reads this observation, if any does."""
+    if leaf.discrete or len(leaf.shape) < 2 or settings.convolution == "none":
+        return None
+    if settings.convolution != "auto":
+        return settings.convolution
+    side = min(leaf.shape[axis] for axis in spatial_axes(leaf))
+    if side >= 36 and (leaf.is_image or len(leaf.shape) > 2):
+        return "nature"
+    return "small" if side >= 10 and leaf.is_image else None
+
+
+class Convolution(eqx.Module):
+    """A convolution of `[batch, height, width, channels]`.
+
+    On a CPU it is one matrix product over patches, as XLA's own gradient is many times slower there.
+    Folding each stride-sized block into the channels first makes those patches few and contiguous.
+    """
+
+    linear: Linear
+    kernel: Pair = eqx.field(static=True)
+    stride: Pair = eqx.field(static=True)
+    padded: bool = eqx.field(static=True, default=False)
+
+    def __call__(self, x: Array) -> Array:
+        if self.padded:
+            x = jnp.pad(x, [(0, 0), *((size // 2, size // 2) for size in self.kernel), (0, 0)])
+        folds = all(size % step == 0 for size, step in zip(self.kernel, self.stride, strict=True))
+        block_y, block_x = self.stride if folds else (1, 1)
+        taps = self.kernel[0] // block_y, self.kernel[1] // block_x
+        batch, height, width, channels = x.shape
+        if jax.default_backend() != "cpu":
+            weight = self.linear.weight.reshape(*taps, block_y, block_x, channels, -1).swapaxes(1, 2)
+            weight = weight.reshape(*self.kernel, channels, -1).astype(x.dtype)
+            x = jax.lax.conv_general_dilated(
+                x, weight, self.stride, "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
+            )
+            return x + self.linear.bias.astype(x.dtype)
+        height, width = height // block_y, width // block_x
+        x = x[:, : height * block_y, : width * block_x].reshape(batch, height, block_y, width, block_x * channels)
+        x = x.swapaxes(2, 3).reshape(batch, height, width, -1)
+        return self.linear(jnp.concatenate(_windows(x, taps, (1, 1) if folds else self.stride), -1))
+
+
+def _windows(x: Array, taps: Pair, stride: Pair) -> list[Array]:
+    """For each position within a sliding window, what every window holds there."""
+    batch, height, width, channels = x.shape
+    return [
+        jax.lax.slice(
+            x,
+            (0, top, left, 0),
+            (batch, height - taps[0] + top + 1, width - taps[1] + left + 1, channels),
+            (1, *stride, 1),
+        )
+        for top, left in itertools.product(range(taps[0]), range(taps[1]))
+    ]
+
+
+class ResidualStage(eqx.Module):
+    """A stage of the IMPALA ResNet (Espeholt et al., 2018): convolve, pool, then two residual blocks."""
+
+    layers: tuple[Convolution, ...]
+
+    def __call__(self, x: Array) -> Array:
+        x = jnp.pad(self.layers[0](x), [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=-jnp.inf)
+        x = jnp.stack(_windows(x, (3, 3), (2, 2))).max(0)
+        for inner, outer in (self.layers[1:3], self.layers[3:5]):
+            x = x + outer(jax.nn.relu(inner(jax.nn.relu(x))))
+        return x
+
+
+class ConvNet(eqx.Module):
+    """Convolutions with ReLU, then a dense layer or a spatial softmax."""
+
+    stages: tuple[Convolution | ResidualStage, ...]
+    dense: Linear | None
+    leaf: Leaf = eqx.field(static=True)
+    precision: str = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(self, leaf: Leaf, kind: str, settings: Network, rng: np.random.Generator) -> None:
+        self.leaf, self.precision = leaf, settings.precision
+        height, width, channels = jax.eval_shape(lambda: _arrange(jnp.zeros((1, *leaf.shape)), leaf)).shape[1:]
+
+        def layer(
+            inputs: int, outputs: int, size: int, step: int, padded: bool = False, gain: float = math.sqrt(2)
+        ) -> Convolution:
+            kernel, stride = ((1, size), (1, step)) if _is_sequence(leaf) else ((size, size), (step, step))
+            gain = gain if settings.init == "orthogonal" else 1.0
+            return Convolution(
+                Linear.create(math.prod(kernel) * inputs, outputs, rng, settings.init, gain), kernel, stride, padded
+            )
+
+        stages: list[Convolution | ResidualStage] = []
+        for filters, size, step in _layers(kind, settings):
+            if kind == "impala":
+                widths = (channels, filters, filters, filters, filters)
+                stages.append(ResidualStage(tuple(layer(inputs, filters, 3, 1, True, 1.0) for inputs in widths)))
+                height, width = -(-height // 2), -(-width // 2)
+            else:
+                stages.append(plain := layer(channels, filters, size, step))
+                height = (height - plain.kernel[0]) // plain.stride[0] + 1
+                width = (width - plain.kernel[1]) // plain.stride[1] + 1
+            channels = filters
+            if min(height, width) < 1:
+                raise CanterError(
+                    f"The observation '{leaf.name}' of shape {leaf.shape} is too small for the {kind} convolutions. "
+                    "Set agent.network.convolution to auto, or use plain with smaller kernels and strides."
+                )
+        self.stages = tuple(stages)
+        self.size = 2 * channels if settings.spatial_softmax else {"nature": 512, "small": 128}.get(kind, 256)
+        self.dense = (
+            None
+            if settings.spatial_softmax
+            else Linear.create(height * width * channels, self.size, rng, settings.init)
+        )
+
+    def __call__(self, observations: Array) -> Array:
+        x = _arrange(observations, self.leaf).astype(self.precision)
+        if self.leaf.is_image:
+            x = x * (1 / 255)
+        for index, stage in enumerate(self.stages):
+            x = stage(jax.nn.relu(x) if index and isinstance(stage, Convolution) else x)
+        if self.dense is not None:
+            return jax.nn.relu(self.dense(jax.nn.relu(x).reshape(len(x), -1))).astype(jnp.float32)
+        weights = jax.nn.softmax(x.astype(jnp.float32), (1, 2))
+        rows, columns = (jnp.linspace(-1, 1, side) for side in x.shape[1:3])
+        return jnp.concatenate(
+            [jnp.einsum("byxc,y->bc", weights, rows), jnp.einsum("byxc,x->bc", weights, columns)], -1
+        )
+
+
+def _is_sequence(leaf: Leaf) -> bool:
+    return len(leaf.shape) == 2 and not leaf.is_image
+
+
+def _arrange(x: Array, leaf: Leaf) -> Array:
+    """A batch of observations as `[batch, height, width, channels]`."""
+    if _is_sequence(leaf):
+        return x[:, None]
+    x = jnp.moveaxis(x, [axis + 1 for axis in spatial_axes(leaf)], [1, 2])
+    return x.reshape(*x.shape[:3], -1)
+
+
+def _layers(kind: str, settings: Network) -> Sequence[tuple[int, int, int]]:
+    """The filters, kernel size and stride of each stage."""
+    if kind == "nature":
+        return (32, 8, 4), (64, 4, 2), (64, 3, 1)
+    if kind == "small":
+        return (16, 4, 2), (32, 3, 1)
+    if kind == "impala":
+        return [(filters, 3, 1) for filters in settings.filters]
+    if not len(settings.filters) == len(settings.kernels) == len(settings.strides):
+        raise CanterError("agent.network.filters, kernels and strides must list the same number of layers.")
+    return list(zip(settings.filters, settings.kernels, settings.strides, strict=True))

@@ -1,0 +1,88 @@
+"""Dense layers and the MLP."""
+
+import math
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter.core.types import Array
+from canter.nets.settings import Activation, Initializer, Network
+
+
+def activation(name: Activation) -> Callable[[Array], Array]:
+    return getattr(jax.nn, "identity" if name == "none" else name)  # type: ignore[no-any-return]
+
+
+class Linear(eqx.Module):
+    weight: Array
+    bias: Array
+
+    @classmethod
+    def create(
+        cls, inputs: int, outputs: int, rng: np.random.Generator, init: Initializer = "orthogonal", gain: float = 1.0
+    ) -> "Linear":
+        if init == "orthogonal":
+            basis, triangle = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
+            basis *= np.sign(np.diag(triangle))
+            weight = basis if inputs >= outputs else basis.T
+        else:
+            variances = {
+                "uniform": 1 / (3 * inputs),
+                "lecun": 1 / inputs,
+                "he": 2 / inputs,
+                "xavier": 2 / (inputs + outputs),
+            }
+            weight = rng.uniform(-1, 1, (inputs, outputs)) * math.sqrt(3 * variances[init])
+        return cls(np.ascontiguousarray(gain * weight, np.float32), np.zeros(outputs, np.float32))
+
+    def __call__(self, x: Array) -> Array:
+        # One matrix product however many batch axes there are: gradients then need no transposes.
+        rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+        outputs = jnp.dot(rows, self.weight.astype(x.dtype)) + self.bias.astype(x.dtype)[None]
+        return outputs.reshape(*x.shape[:-1], len(self.bias))
+
+
+class Norm(eqx.Module):
+    """Layer norm, or RMS norm when there is no `shift`."""
+
+    scale: Array
+    shift: Array | None
+
+    def __call__(self, x: Array) -> Array:
+        if self.shift is not None:
+            x = x - x.mean(-1, keepdims=True)
+        x = x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-5) * self.scale.astype(x.dtype)
+        return x if self.shift is None else x + self.shift.astype(x.dtype)
+
+
+class MLP(eqx.Module):
+    layers: tuple[Linear, ...]
+    norms: tuple[Norm, ...]
+    settings: Network = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(self, inputs: int, settings: Network, rng: np.random.Generator) -> None:
+        skip = inputs if settings.d2rl else 0
+        fan_ins = [inputs, *(width + skip for width in settings.hidden)]
+        gain = math.sqrt(2) if settings.init == "orthogonal" and settings.norm == "none" else 1.0
+        self.layers = tuple(
+            Linear.create(fan_in, width, rng, settings.init, gain)
+            for fan_in, width in zip(fan_ins, settings.hidden, strict=False)
+        )
+        self.norms = tuple(
+            Norm(np.ones(width, np.float32), np.zeros(width, np.float32) if settings.norm == "layer" else None)
+            for width in settings.hidden
+            if settings.norm != "none"
+        )
+        self.settings = settings
+        self.size = settings.hidden[-1] if settings.hidden else inputs
+
+    def __call__(self, inputs: Array) -> Array:
+        x = inputs = inputs.astype(self.settings.precision)
+        for index, layer in enumerate(self.layers):
+            x = layer(jnp.concatenate([x, inputs], -1) if index and self.settings.d2rl else x)
+            x = activation(self.settings.activation)(self.norms[index](x) if self.norms else x)
+        return x.astype(jnp.float32)

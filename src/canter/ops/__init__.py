@@ -1,0 +1,1 @@
+"""Pure maths on JAX arrays."""

@@ -1,0 +1,1 @@
+"""Replay memory, written and sampled inside compiled code."""

@@ -1,0 +1,151 @@
+"""From what a user asks for, in files, keywords and presets, to one config and its env."""
+
+import dataclasses
+import inspect
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from canter import presets
+from canter.agents import agent_class
+from canter.core.errors import CanterError
+from canter.core.settings import PYTHON_OBJECT, build, convert, flatten, merge
+from canter.envs.source import EnvSource, find_env, stored_env
+from canter.experiment import checkpoints, files, folder
+from canter.experiment.config import Config
+from canter.experiment.policy import stored_agent
+
+Assignments = Mapping[str, Any] | Sequence[str]
+
+_SIZED_BY_ENVS = ("rollout", "minibatch_size", "sequence_length")
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    env: Any
+    settings: dict[str, Any]
+    """Only what the user gave."""
+    network: Any
+    out: Path | None
+
+
+def parse_assignments(assignments: Assignments) -> dict[str, Any]:
+    if isinstance(assignments, Mapping):
+        return dict(assignments)
+    parsed = {}
+    for assignment in [assignments] if isinstance(assignments, str) else assignments:
+        key, equals, value = assignment.partition("=")
+        if not (equals and key.strip()):
+            raise CanterError(f"--set takes KEY=VALUE, such as agent.gamma=0.995, not '{assignment}'.")
+        parsed[key.strip()] = files.parse_yaml(value, f"The value of {key}")
+    return parsed
+
+
+def _given(keywords: Mapping[str, Any], assignments: Assignments) -> dict[str, Any]:
+    return merge(
+        {}, {key: value for key, value in keywords.items() if value is not None}, parse_assignments(assignments)
+    )
+
+
+def gather(env: Any, keywords: Mapping[str, Any], assignments: Assignments, network: Any) -> Request:
+    """Keywords win over a config file, and `assignments` over both."""
+    from_file: dict[str, Any] = {}
+    if isinstance(env, os.PathLike) or (isinstance(env, str) and ":" not in env[2:] and _names_config(env)):
+        from_file = merge({}, files.read_yaml(path := Path(env).expanduser()))
+        from_file.pop("versions", None)
+        env = _beside(path, from_file.pop("env", None))
+        if isinstance(custom := flatten(from_file).get("agent.network.custom"), str):
+            from_file["agent"]["network"]["custom"] = _beside(path, custom)
+    settings = merge(from_file, _given(keywords, assignments), {"agent.network.custom": network} if network else {})
+    env, out = settings.pop("env", env), convert(str | None, settings.pop("out", None), "out")
+    build(Config, settings)
+    if env is None or (isinstance(env, str) and env in ("", PYTHON_OBJECT)):
+        raise CanterError("The config names no env. Add a line such as `env: Hopper-v5` or `env: file.py:Name`.")
+    return Request(env, settings, network, Path(out).expanduser() if out else None)
+
+
+def _names_config(text: str) -> bool:
+    if text.endswith(".py"):
+        raise CanterError(f"Say which class or factory of {text} to use, as {text}:Name.")
+    return text.lower().endswith((".yaml", ".yml", ".json"))
+
+
+def _beside(config: Path, reference: Any) -> Any:
+    """A `file.py:Name` in a config starts from the config's folder."""
+    if isinstance(reference, str) and ".py:" in reference and (config.parent / reference.rpartition(":")[0]).is_file():
+        return str(config.parent / reference)
+    return reference
+
+
+def resolve(request: Request, recorded: Mapping[str, Any] | None = None) -> tuple[Config, EnvSource]:
+    """Lays the user's settings over a parent run's, and those over the preset. A `recorded` run keeps its own choices."""
+    settings, parent = dict(request.settings), {}
+    if recorded is not None:
+        settings = {key: recorded.get(key) for key in ("sim", "num_envs", "versions")} | settings
+    if settings.get("init_from"):
+        path = Path(convert(str, settings["init_from"], "init_from")).expanduser()
+        if recorded is not None and request.out and checkpoints.listing(request.out, checkpoints.LATEST):
+            path, settings["init_from"] = request.out, recorded.get("init_from")  # the parent may be gone by now
+            parent = _parent_settings(path, request)[1]
+        else:
+            checkpoint, parent = _parent_settings(path, request)
+            settings["init_from"] = str(checkpoint.absolute())
+    if (algo := settings.get("algo", parent.get("algo"))) is not None:
+        agent_class(algo := convert(str, algo, "algo").lower())
+        settings["algo"] = algo
+    name = convert(str | None, settings.get("preset"), "preset")
+    preset = (
+        {}
+        if "preset" in settings and name is None
+        else presets.choose(request.env if isinstance(request.env, str) else "", algo, name)
+    )
+    given = build(Config, merge(preset, parent, settings))
+    source = find_env(request.env, given.env_kwargs, given.sim)
+    return given, source
+
+
+def _parent_settings(path: Path, request: Request) -> tuple[Path, dict[str, Any]]:
+    def read(checkpoint: checkpoints.Checkpoint) -> tuple[Path, dict[str, Any]]:
+        checkpoint.arrays("learner")
+        return checkpoint.path, checkpoint.record["config"]
+
+    checkpoint, config = checkpoints.first_intact(checkpoints.candidates(path, "latest"), read)
+    if str(request.settings.get("algo", config["algo"])).lower() != config["algo"]:
+        raise CanterError(
+            f"{path} was trained with {config['algo']}, so its weights cannot start {request.settings['algo']}."
+        )
+    agent = {
+        key: value for key, value in config["agent"].items() if key not in _SIZED_BY_ENVS and value != PYTHON_OBJECT
+    }
+    network = request.network or flatten(request.settings).get("agent.network.custom")
+    return checkpoint, {"algo": config["algo"], "agent": stored_agent(agent, network)}
+
+
+def stored_kwargs(kwargs: Mapping[str, Any], env: Any) -> dict[str, Any]:
+    """A run's `env_kwargs`, unless the `env` passed again is one that takes none."""
+    if env is not None and not isinstance(env, str) and not (callable(env) and inspect.signature(env).parameters):
+        return {}
+    if lost := [key for key, value in kwargs.items() if PYTHON_OBJECT in json.dumps(value, default=lambda _: None)]:
+        raise CanterError(
+            f"env_kwargs.{lost[0]} was a Python object, so the run could not store it. Pass a factory that builds the env as env=."
+        )
+    return dict(kwargs)
+
+
+def recall(
+    path: Path, keywords: Mapping[str, Any], assignments: Assignments, env: Any, network: Any
+) -> tuple[Config, EnvSource]:
+    """A run's own config with the user's changes. Nothing that the folder names is run."""
+    recorded, changes = merge({}, files.read_yaml(path / folder.CONFIG)), _given(keywords, assignments)
+    reached = folder.read_status(path).get("reason")
+    if reached == "max_seconds" or (reached == "stop_at_return" and changes.keys() & {"steps", "max_seconds"}):
+        recorded[reached] = None  # it has been met, and the user asks for more
+    stored = build(Config, recorded)
+    config = build(Config, merge(recorded, {"agent": stored_agent(stored.agent, network)}, changes))
+    if config.agent.get("optimizer") == PYTHON_OBJECT:
+        raise CanterError("This run's optimiser was a Python function. Pass it again as set={'agent.optimizer': ...}.")
+    return config, find_env(
+        stored_env(config.env) if env is None else env, stored_kwargs(config.env_kwargs, env), config.sim
+    )

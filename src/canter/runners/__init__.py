@@ -1,0 +1,1 @@
+"""The loops that join an env to an agent."""

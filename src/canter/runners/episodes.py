@@ -1,0 +1,82 @@
+"""Raw episode returns, lengths and the env's own metrics."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from canter.core.stream import transitions
+from canter.core.types import GAME_OVER, SCORE, Arrays, Step
+
+WINDOW = 100
+RETURN, LENGTH = "episode_return", "episode_length"
+
+
+class Finished(NamedTuple):
+    """Episodes in the order in which they ended."""
+
+    slots: npt.NDArray[np.intp]
+    totals: Arrays
+
+
+class EpisodeCounter:
+    """Adds up each slot's episode across rollouts. An abandoned episode is dropped."""
+
+    def __init__(self, slots: int) -> None:
+        self.slots = slots
+        self.running: Arrays = {}
+
+    def add(self, steps: Step) -> Finished:
+        flow = transitions(steps)
+        rewards = steps.info.get(SCORE, steps.reward)[1:].reshape(*flow.valid.shape, -1).sum(-1, dtype=float)
+        own = {f"episode/{name}": value[1:] for name, value in steps.info.items() if name not in (SCORE, GAME_OVER)}
+        self.running |= {name: np.zeros(self.slots) for name in (RETURN, LENGTH, *own) if name not in self.running}
+        series: Mapping[str, Any] = {RETURN: rewards, LENGTH: 1.0, **own}
+        over = (
+            flow.ended & ((steps.info[GAME_OVER][1:] > 0) | steps.truncated[1:])
+            if GAME_OVER in steps.info
+            else flow.ended
+        )
+        abandoned = steps.first[1:] & ~flow.valid & (steps.first[:-1] | ~(steps.terminated | steps.truncated)[:-1])
+
+        slots, times = np.nonzero((over | abandoned).T)
+        follows = np.concatenate([[False], slots[1:] == slots[:-1]])[: len(slots)]
+        kept = np.flatnonzero(over[times, slots])
+        kept = kept[np.argsort(times[kept], kind="stable")]
+        totals = {}
+        for name, running in self.running.items():
+            sums = running + np.where(flow.valid, series.get(name, 0.0), 0.0).cumsum(0, dtype=float)
+            at_ends = sums[times, slots]
+            totals[name] = np.where(follows, np.diff(at_ends, prepend=0.0), at_ends)[kept]
+            running[:] = sums[-1]
+            running[slots] = sums[-1, slots] - at_ends  # of several writes to a slot, the last one stays
+        return Finished(slots[kept], totals)
+
+
+class EpisodeWindow:
+    """The last 100 episodes or, with more slots than that, the last of each slot.
+
+    The last 100 of thousands of slots would all come from whichever wave of endings passed last.
+    """
+
+    def __init__(self, slots: int) -> None:
+        self.by_slot = slots > WINDOW
+        self.filled = np.zeros(max(slots, WINDOW), bool)
+        self.totals: Arrays = {}
+        self.count = 0
+
+    def add(self, finished: Finished) -> None:
+        added = len(finished.slots)
+        places = finished.slots if self.by_slot else np.arange(self.count, self.count + added) % WINDOW
+        for name, totals in finished.totals.items():
+            self.totals.setdefault(name, np.zeros(len(self.filled)))[places] = totals
+        self.filled[places] = True
+        self.count += added
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self.filled.all())
+
+    def mean(self, name: str) -> float | None:
+        return float(self.totals[name][self.filled].mean()) if self.count else None
