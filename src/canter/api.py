@@ -37,11 +37,8 @@ class Run:
     """What ended it: `steps`, `stop_at_return`, `max_seconds` or `callback`."""
     missed_return: bool
     """Whether it ended short of a `stop_at_return`."""
-
-    @functools.cached_property
-    def metrics(self) -> list[dict[str, Any]]:
-        """The rows of `metrics.jsonl`."""
-        return folder.read_metrics(self.path)
+    metrics: list[dict[str, Any]] = dataclasses.field(repr=False)
+    """The rows of `metrics.jsonl`."""
 
 
 def train(
@@ -188,9 +185,8 @@ def _execute(
     if reason is None:
         say(f"Saved at {runner.env_steps:,} steps. To go on: canter resume {shlex.quote(str(path))}{code}")
         raise stop.exception()
-    run = Run(
-        path, TrainedPolicy(runner.policy), reason, config.stop_at_return is not None and reason != "stop_at_return"
-    )
+    missed = config.stop_at_return is not None and reason != "stop_at_return"
+    run = Run(path, TrainedPolicy(runner.policy), reason, missed, folder.read_metrics(path))
     say(progress.closing_line(runner.env_steps, training.seconds, runner.window.mean("episode_return"), path))
     if run.missed_return:
         say(f"It did not reach a return of {config.stop_at_return:g} over a full window of episodes.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from canter import presets
-from canter.agents import agent_class
+from canter.agents import ALGORITHMS, agent_class
 from canter.core.errors import CanterError
 from canter.core.settings import PYTHON_OBJECT, build, convert, flatten, merge
 from canter.envs.source import EnvSource, find_env, stored_env
@@ -60,6 +60,9 @@ def gather(env: Any, keywords: Mapping[str, Any], assignments: Assignments, netw
             from_file["agent"]["network"]["custom"] = _beside(path, custom)
     settings = merge(from_file, _given(keywords, assignments), {"agent.network.custom": network} if network else {})
     env, out = settings.pop("env", env), convert(str | None, settings.pop("out", None), "out")
+    for key in settings.keys() - {field.name for field in dataclasses.fields(Config)}:
+        if any(key == field.name for algo in ALGORITHMS for field in dataclasses.fields(agent_class(algo))):
+            raise CanterError(f"Unknown key '{key}'. Did you mean 'agent.{key}'?")
     build(Config, settings)
     if env is None or (isinstance(env, str) and env in ("", PYTHON_OBJECT)):
         raise CanterError("The config names no env. Add a line such as `env: Hopper-v5` or `env: file.py:Name`.")

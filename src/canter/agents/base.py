@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
@@ -126,13 +127,12 @@ class Agent(Learner):
 
     def memory_needs(self, spec: Spec, slots: int) -> dict[str, int]:
         """The bytes of each large buffer, by a description that names the setting to lower."""
+        widths = [sum(leaf.size for leaf in spec.observation.leaves if not leaf.is_image), *self.network.hidden]
+        weights = sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
         row = sum(leaf.size * leaf.storage.itemsize for leaf in spec.observation.leaves) + 4 * spec.codec.size + 16
-        return {
-            f"a rollout of {slots:,} envs by {self.horizon:,} steps (num_envs, agent.rollout)": 4
-            * row
-            * slots
-            * self.horizon
-        }
+        rollout = f"a rollout of {slots:,} envs by {self.horizon:,} steps (num_envs, agent.rollout)"
+        # Each is there several times over: as gradients and moments, or as normalised and shuffled copies.
+        return {f"a network of {weights:,} weights (agent.network)": 32 * weights, rollout: 4 * row * slots * self.horizon}
 
     @property
     def stepper(self) -> Optimizer:

@@ -1,6 +1,5 @@
 """Deep Q-learning (Mnih et al., 2015), with the extensions of Rainbow as options."""
 
-import copy
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
@@ -91,7 +90,7 @@ class DQN(OffPolicy):
             quantiles=self.quantiles,
             dueling=self.dueling,
         )
-        return Networks(online, copy.deepcopy(online))
+        return Networks(online, online)
 
     def init_optimizers(self, networks: Networks) -> Any:
         return self.stepper.init(networks.online)

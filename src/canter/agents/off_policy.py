@@ -170,7 +170,7 @@ class OffPolicy(Agent):
             )
             batch = self._prepare(learner, replay.n_step(index, self.n_step, self.gamma), keys[1:3])
             current = dataclasses.replace(
-                learner, networks=networks, optimizers=optimizers, updates=learner.updates + number.astype(jnp.uint32)
+                learner, networks=networks, optimizers=optimizers, updates=learner.updates + jnp.uint32(number)
             )
             networks, optimizers, errors, metrics = self.update(current, batch, weight, keys[3])
             priorities = priorities and priorities.set(

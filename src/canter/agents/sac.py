@@ -1,6 +1,5 @@
 """Soft actor-critic (Haarnoja et al., 2018), and its discrete form (Christodoulou, 2019)."""
 
-import copy
 import itertools
 import math
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
@@ -120,7 +119,7 @@ class SAC(OffPolicy):
         return Networks(
             Actor(trunk, head.with_std(INITIAL_STD)),
             critics,
-            copy.deepcopy(critics),
+            critics,
             np.float32(math.log(self.temperature)),
         )
 

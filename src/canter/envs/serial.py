@@ -1,5 +1,6 @@
 """Steps ordinary Gymnasium envs one after another."""
 
+import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -48,14 +49,12 @@ def describe(env: Env) -> Spec:
     observation, action = convert_spaces(env.observation_space, env.action_space, has_mask)
     limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
     rewards = int(np.prod(getattr(find(env, "reward_space"), "shape", ())))
-    frames, zero_padded = 1, False
-    if (
-        type(env) is gymnasium.wrappers.FrameStackObservation
-        and env.padding_type != "_custom"
-        and len(observation.leaves) == 1
-    ):
-        frames, zero_padded = (1 if observation.leaves[0].discrete else env.stack_size), env.padding_type == "zero"
-    return Spec(observation, action, rewards, min(limits, default=None), False, frames, zero_padded)
+    spec = Spec(observation, action, rewards, min(limits, default=None))
+    if type(env) is gymnasium.wrappers.FrameStackObservation and isinstance(env.observation_space, gymnasium.spaces.Box):
+        repeats = env.padding_type == "reset"
+        if not spec.masked and (repeats or not np.any(env.padding_value)):
+            return dataclasses.replace(spec, frame_stack=env.stack_size, zero_padded=not repeats)
+    return spec
 
 
 class SerialEnv(HostEnv):

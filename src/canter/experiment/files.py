@@ -70,6 +70,7 @@ def format_yaml(data: Mapping[str, Any]) -> str:
     yaml.representer.add_representer(
         type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "null")
     )
+    yaml.allow_unicode = False  # unescaped, some characters would come back as line breaks
     yaml.representer.ignore_aliases = lambda _: True
     yaml.dump(dict(data), text)
     return text.getvalue()
@@ -107,6 +108,6 @@ def sync_folder(path: Path) -> None:
 def remove(path: Path) -> None:
     """A folder loses its name first, so that half of one is never mistaken for a checkpoint."""
     if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path if path.name.endswith(TEMPORARY) else path.replace(temporary(path)))
+        shutil.rmtree(path if path.name.endswith(TEMPORARY) else path.replace(f"{path}.old{TEMPORARY}"))
     else:
         path.unlink(missing_ok=True)

@@ -96,7 +96,7 @@ class TrainedPolicy:
                     f"This policy was trained with action masks. Pass action_masks=, or the observation key '{ACTION_MASK}'."
                 )
             mask = flat_mask(observation[ACTION_MASK] if masks is None else masks, leaf, batch).reshape(-1, leaf.size)
-            check_mask(mask, self.module.spec, range(len(mask)))
+            check_mask(mask, self.module.spec, np.arange(len(mask)))
             return mask
         value = np.asarray(leaf.pick(observation, batch), leaf.storage)
         if leaf.outside(value).any():
@@ -120,7 +120,7 @@ def build_agent(algo: str, settings: Mapping[str, Any]) -> Agent:
 
 def stored_agent(settings: Mapping[str, Any], network: Any) -> dict[str, Any]:
     """The agent's settings from a run folder, with nothing left in them that could run the folder's code."""
-    safe = dict(settings)
+    safe = merge({}, settings)  # dotted keys are nested first, so that none hides a reference
     for name in NETWORKS:
         if isinstance(stored := safe.get(name), Mapping) and (custom := stored.get("custom")) is not None:
             given = network.get(name) if isinstance(network, Mapping) else network

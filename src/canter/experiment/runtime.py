@@ -31,7 +31,7 @@ def configure_jax() -> None:
 
 
 def notice_unused_gpu() -> None:
-    if jax.default_backend() == "cpu" and not jax.config.jax_platforms and _lists_gpu():  # type: ignore[attr-defined]
+    if jax.default_backend() == "cpu" and not os.environ.get("JAX_PLATFORMS") and _lists_gpu():  # type: ignore[attr-defined]
         log.warning(
             'An NVIDIA GPU is present, but this JAX cannot use it, so training runs on the CPU. To use it: pip install "jax[cuda13]"'
         )

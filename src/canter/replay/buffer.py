@@ -100,7 +100,7 @@ class Replay(eqx.Module):
 
         leaving = trajectory.action, rewards, flow.valid, flow.terminal
         new = Rows(newest(steps.obs), steps.first, *(jnp.concatenate([x, jnp.zeros_like(x[:1])]) for x in leaving))
-        restarted = steps.first[0] & ~self.rows.first[self.index(slots, self.head)]
+        restarted = steps.first[0] & (self.head > 0) & ~self.rows.first[self.index(slots, self.head)]
         strides = jnp.concatenate([restarted[None].astype(jnp.int32), 1 + flow.replaced.astype(jnp.int32)])
         positions = self.head[None] + strides.cumsum(0)
         index = self.index(slots[None], positions)
