@@ -5,7 +5,9 @@ from pathlib import Path
 # Set before JAX loads, and inherited by every subprocess. The cache lets tests share compiled programs.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(tempfile.gettempdir(), "canter-tests-jax")))
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # these networks run for less time than they compile
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0"
+)  # these networks run for less time than they compile
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import hypothesis

@@ -25,7 +25,14 @@ TESTS = Path(__file__).parent
 TOYS = str(TESTS / "toys.py")
 
 _NETWORK = {"hidden": [16]}
-_REPLAY = {"network": _NETWORK, "rollout": 4, "capacity": 2000, "batch_size": 32, "warmup_steps": 64, "updates_per_step": 0.5}
+_REPLAY = {
+    "network": _NETWORK,
+    "rollout": 4,
+    "capacity": 2000,
+    "batch_size": 32,
+    "warmup_steps": 64,
+    "updates_per_step": 0.5,
+}
 SMALL = {
     "ppo": {"network": _NETWORK, "rollout": 16, "minibatch_size": 32, "optimizer": "adam", "learning_rate": 5e-3},
     "sac": _REPLAY | {"critic_network": _NETWORK, "learning_rate": 5e-3},
@@ -99,7 +106,10 @@ def make_agent(algo, env, **changes):
 
 @contextlib.contextmanager
 def running(algo, env, **changes):
-    with contextlib.closing(env), contextlib.closing(HostRunner(env, *make_agent(algo, env, **changes), 0, False)) as runner:
+    with (
+        contextlib.closing(env),
+        contextlib.closing(HostRunner(env, *make_agent(algo, env, **changes), 0, False)) as runner,
+    ):
         runner.restart_episodes()
         yield runner
 

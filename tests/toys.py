@@ -148,7 +148,9 @@ class Slider(MujocoTask):
         self.sim.ctrl[:] = action - 0.1 * self.sim.xpos[:, 1, :1]  # reads an output of the last step
 
     def observe(self):
-        return np.column_stack([self.sim.qpos[:, 0] - self.goal, self.sim.qvel, np.full(self.sim.nsim, self.resets % 2)])
+        return np.column_stack(
+            [self.sim.qpos[:, 0] - self.goal, self.sim.qvel, np.full(self.sim.nsim, self.resets % 2)]
+        )
 
     def reward(self, action):
         return {"distance": -np.abs(self.sim.qpos[:, 0] - self.goal), "effort": -0.01 * np.square(action[:, 0])}

@@ -12,7 +12,22 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from helpers import SMALL, TOYS, assert_same, command, latest, make_agent, make_env, rollouts, running, saved, status, stop_after, train, write_config
+from helpers import (
+    SMALL,
+    TOYS,
+    assert_same,
+    command,
+    latest,
+    make_agent,
+    make_env,
+    rollouts,
+    running,
+    saved,
+    status,
+    stop_after,
+    train,
+    write_config,
+)
 from toys import Corridor, Counter, Faulty, Guess, Strict, box
 
 import canter
@@ -28,7 +43,8 @@ DISCRETE_ONLY = {"dqn"}
 every_algorithm = pytest.mark.parametrize("algo", SMALL)
 every_continuous = pytest.mark.parametrize("algo", [algo for algo in SMALL if algo not in DISCRETE_ONLY])
 every_pair = pytest.mark.parametrize(
-    ("algo", "discrete"), [(algo, discrete) for algo in SMALL for discrete in (True, False) if discrete or algo not in DISCRETE_ONLY]
+    ("algo", "discrete"),
+    [(algo, discrete) for algo in SMALL for discrete in (True, False) if discrete or algo not in DISCRETE_ONLY],
 )
 
 
@@ -68,11 +84,19 @@ def test_probes_b_and_f_nothing_in_a_filler_or_an_empty_slot_is_learned(algo):
     clean.steps.active[:, 3] = clean.steps.terminated[:, 3] = False
     dirty = jax.tree.map(np.copy, clean)
     filler = dirty.steps.terminated[:-1]
-    dirty.action[filler], dirty.extras[filler], dirty.steps.reward[dirty.steps.first] = 1 - dirty.action[filler], np.nan, np.nan
+    dirty.action[filler], dirty.extras[filler], dirty.steps.reward[dirty.steps.first] = (
+        1 - dirty.action[filler],
+        np.nan,
+        np.nan,
+    )
     dirty.steps.obs["obs"][:, 3] = dirty.steps.reward[:, 3] = dirty.action[:, 3] = np.nan
     empty = dirty._replace(steps=dirty.steps._replace(active=np.zeros_like(dirty.steps.active)))
 
-    learn = jax.jit(lambda trajectory: agent.learn(state, trajectory, Clock(np.float32(0), np.float32(0)), np.zeros(2, np.uint32))[0].learner)
+    learn = jax.jit(
+        lambda trajectory: (
+            agent.learn(state, trajectory, Clock(np.float32(0), np.float32(0)), np.zeros(2, np.uint32))[0].learner
+        )
+    )
     learned = learn(clean)
     assert_same(learned, learn(dirty))
     assert learned.normalizer.moments["obs"].count[0] == learned.returns.moments.count[0] == (~filler[:, :3]).sum()
@@ -163,7 +187,12 @@ def test_probe_h_choices_need_not_start_at_zero(algo):
 @every_algorithm
 def test_probe_h_a_single_choice(algo):
     only = spaces.Discrete(1, start=2)
-    assert train(lambda: Strict(spaces.Tuple([only, spaces.MultiDiscrete([2, 3], start=[-5, 5])]), only), algo).policy.predict((2, [-4, 7]))[0] == 2
+    assert (
+        train(
+            lambda: Strict(spaces.Tuple([only, spaces.MultiDiscrete([2, 3], start=[-5, 5])]), only), algo
+        ).policy.predict((2, [-4, 7]))[0]
+        == 2
+    )
 
 
 @every_algorithm
@@ -194,7 +223,11 @@ def test_probe_n_equal_seeds_agree_across_processes_and_evaluation_changes_nothi
 @every_algorithm
 def test_probe_e_a_resumed_run_ends_bit_for_bit_like_an_undisturbed_one(algo):
     env = f"{TOYS}:{'Switch' if algo in DISCRETE_ONLY else 'Slider'}"
-    moving = {"schedule": "linear"} if "minibatch_size" in SMALL[algo] else {"final_learning_rate": 1e-4, "capacity": 400, "prioritized": True, "recency": 0}
+    moving = (
+        {"schedule": "linear"}
+        if "minibatch_size" in SMALL[algo]
+        else {"final_learning_rate": 1e-4, "capacity": 400, "prioritized": True, "recency": 0}
+    )
     whole = train(env, algo, 1300, moving, out="whole")
     with pytest.raises(KeyboardInterrupt):
         train(env, algo, 1300, moving, callbacks=stop_after(600))
@@ -202,17 +235,26 @@ def test_probe_e_a_resumed_run_ends_bit_for_bit_like_an_undisturbed_one(algo):
     resumed = command("resume", "run", "--env", env, "--set", "threads=1")
     assert (resumed.returncode, resumed.stderr) == (0, "")
     for part in ("learner", "policy", "runner"):
-        ours, theirs = ({name: array for name, array in saved(out, part).items() if name != "seconds"} for out in ("run", "whole"))
+        ours, theirs = (
+            {name: array for name, array in saved(out, part).items() if name != "seconds"} for out in ("run", "whole")
+        )
         assert_same(ours, theirs)
-    untimed = [[{name: value for name, value in row.items() if "second" not in name and "time/" not in name} for row in rows] for rows in (whole.metrics, read_metrics(Path("run")))]
+    untimed = [
+        [{name: value for name, value in row.items() if "second" not in name and "time/" not in name} for row in rows]
+        for rows in (whole.metrics, read_metrics(Path("run")))
+    ]
     assert untimed[0] == untimed[1]
 
 
 @every_algorithm
 def test_fine_tuning_takes_weights_and_normalisers_but_no_optimiser(algo):
     train(Guess, algo, 600, {"network": {"hidden": [9]}}, out="parent")
-    frozen = {"learning_rate": 1e-30, "normalize_rewards": True, "rollout": 2} | ({"schedule": "constant"} if "minibatch_size" in SMALL[algo] else {})
-    canter.train(Guess, init_from="parent", steps=8, num_envs=4, agent=frozen, out="run", quiet=True, evaluation={"episodes": 0})
+    frozen = {"learning_rate": 1e-30, "normalize_rewards": True, "rollout": 2} | (
+        {"schedule": "constant"} if "minibatch_size" in SMALL[algo] else {}
+    )
+    canter.train(
+        Guess, init_from="parent", steps=8, num_envs=4, agent=frozen, out="run", quiet=True, evaluation={"episodes": 0}
+    )
     parent, child = saved("parent", "learner"), saved("run", "learner")
     weights = [name for name in parent if name.endswith("weight") and "optimizers" not in name]
     assert weights
@@ -224,8 +266,14 @@ def test_fine_tuning_takes_weights_and_normalisers_but_no_optimiser(algo):
 
 @every_algorithm
 def test_debug_mode_compiles_nothing_and_learns_the_same(algo):
-    quick = {"epochs": 1, "rollout": 2, "minibatch_size": 8, "network": {"hidden": []}} if "minibatch_size" in SMALL[algo] else {"warmup_steps": 0, "updates_per_step": 0.07}
+    quick = (
+        {"epochs": 1, "rollout": 2, "minibatch_size": 8, "network": {"hidden": []}}
+        if "minibatch_size" in SMALL[algo]
+        else {"warmup_steps": 0, "updates_per_step": 0.07}
+    )
     train(Counter, algo, 8, quick, out="compiled", overlap=False)
-    train(Counter, algo, 8, quick, debug=True, callbacks=[lambda *_: jax.jit(bool)(np.True_)])  # `bool` fails on a tracer
+    train(
+        Counter, algo, 8, quick, debug=True, callbacks=[lambda *_: jax.jit(bool)(np.True_)]
+    )  # `bool` fails on a tracer
     for name, array in saved("run", "policy").items():
         np.testing.assert_allclose(array, saved("compiled", "policy")[name], atol=2e-3)

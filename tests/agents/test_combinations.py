@@ -19,7 +19,11 @@ from canter.core.stream import transitions
 from canter.core.types import Clock
 
 IMAGE = spaces.Box(0, 255, (12, 12, 1), np.uint8)
-OBSERVATIONS = {"box": box(2), "choice": spaces.Discrete(3, start=-1), "nested": spaces.Dict(z=spaces.Tuple([IMAGE, spaces.MultiBinary(2)]), a=spaces.Discrete(2))}
+OBSERVATIONS = {
+    "box": box(2),
+    "choice": spaces.Discrete(3, start=-1),
+    "nested": spaces.Dict(z=spaces.Tuple([IMAGE, spaces.MultiBinary(2)]), a=spaces.Discrete(2)),
+}
 ACTIONS = {
     "choice": spaces.Discrete(3, start=5),
     "choices": spaces.MultiDiscrete([3, 2], start=[5, 0]),
@@ -36,29 +40,49 @@ class Cue(gymnasium.Env):
 
     def __init__(self, observation, action, delayed, masked, privileged):
         self.kinds, self.delayed, self.masked, self.privileged = (observation, action), delayed, masked, privileged
-        self.observation_space = spaces.Dict({"cue": OBSERVATIONS[observation]} | ({"critic": box(1)} if privileged else {}))
+        self.observation_space = spaces.Dict(
+            {"cue": OBSERVATIONS[observation]} | ({"critic": box(1)} if privileged else {})
+        )
         self.action_space = ACTIONS[action]
 
     def observe(self):
         sign, image = 0 if self.delayed and self.age else self.sign, np.zeros(IMAGE.shape, np.uint8)
         image[5 + 4 * sign : 8 + 4 * sign] = 255
-        cue = {"box": np.float32([sign, 1]), "choice": sign, "nested": {"z": (image, np.int8([1, 0])), "a": self.age % 2}}[self.kinds[0]]
+        cue = {
+            "box": np.float32([sign, 1]),
+            "choice": sign,
+            "nested": {"z": (image, np.int8([1, 0])), "a": self.age % 2},
+        }[self.kinds[0]]
         mask = np.array([1, 1, 0, 1, 1][: 5 if self.kinds[1] == "choices" else 3], bool)
-        return {"cue": cue} | ({"critic": np.float32([self.noise])} if self.privileged else {}), {"action_mask": mask} if self.masked else {}
+        return {"cue": cue} | ({"critic": np.float32([self.noise])} if self.privileged else {}), {
+            "action_mask": mask
+        } if self.masked else {}
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.age, self.sign, self.noise = 0, self.np_random.choice([-1, 1]), self.privileged * self.np_random.choice([-3.0, 3.0])
+        self.age, self.sign, self.noise = (
+            0,
+            self.np_random.choice([-1, 1]),
+            self.privileged * self.np_random.choice([-3.0, 3.0]),
+        )
         return self.observe()
 
     def step(self, action):
         assert self.action_space.contains(action)
-        pick, rest = (action["pick"], action["push"] > 0) if isinstance(action, dict) else np.split(np.ravel(action), [1])
+        pick, rest = (
+            (action["pick"], action["push"] > 0) if isinstance(action, dict) else np.split(np.ravel(action), [1])
+        )
         assert not (self.masked and pick == 7)
         self.age += 1
         right = np.mean(np.hstack([pick - 5, rest]) == (self.sign > 0))
         obs, info = self.observe()
-        return obs, (right + self.noise) * (self.age == 2), self.age == 2, False, info | {"metrics": {"right": right * (self.age == 2)}}
+        return (
+            obs,
+            (right + self.noise) * (self.age == 2),
+            self.age == 2,
+            False,
+            info | {"metrics": {"right": right * (self.age == 2)}},
+        )
 
 
 def success(policy, env, episodes=20):
@@ -81,8 +105,23 @@ MATRIX = [
 
 @pytest.mark.parametrize(("observation", "action", "memory", "masked", "privileged"), MATRIX)
 def test_the_matrix(observation, action, memory, masked, privileged):
-    kwargs = {"observation": observation, "action": action, "delayed": memory != "none", "masked": masked, "privileged": privileged}
-    agent = {"memory": memory, "memory_size": 16, "memory_position": "before" if masked else "after", "minibatch_size": 96, "rollout": 12, "schedule": "constant", "entropy_coef": 0.02, "recompute_advantages": False}
+    kwargs = {
+        "observation": observation,
+        "action": action,
+        "delayed": memory != "none",
+        "masked": masked,
+        "privileged": privileged,
+    }
+    agent = {
+        "memory": memory,
+        "memory_size": 16,
+        "memory_position": "before" if masked else "after",
+        "minibatch_size": 96,
+        "rollout": 12,
+        "schedule": "constant",
+        "entropy_coef": 0.02,
+        "recompute_advantages": False,
+    }
     run = train(Cue, steps=6000, agent=agent, num_envs=16, env_kwargs=kwargs)
     assert success(canter.load("run"), Cue(**kwargs)) == 1
     assert run.metrics[-1]["episode/right"] > 0.8
@@ -96,8 +135,16 @@ def test_the_cue_cannot_be_followed_without_memory():
 
 @pytest.mark.parametrize("algo", ["sac", "dqn"])
 def test_replay_methods_take_nested_images_and_masks(algo):
-    kwargs = {"observation": "nested", "action": "choice", "delayed": False, "masked": True, "privileged": algo == "sac"}
-    run = train(Cue, algo, 2000, {"random_shift": 1, "learning_rate": 2e-3, "updates_per_step": 0.25}, env_kwargs=kwargs)
+    kwargs = {
+        "observation": "nested",
+        "action": "choice",
+        "delayed": False,
+        "masked": True,
+        "privileged": algo == "sac",
+    }
+    run = train(
+        Cue, algo, 2000, {"random_shift": 1, "learning_rate": 2e-3, "updates_per_step": 0.25}, env_kwargs=kwargs
+    )
     assert success(run.policy, Cue(**kwargs)) == 1
     obs = Cue(**kwargs).reset(seed=0)[0]
     with pytest.raises(CanterError, match="Pass action_masks="):
@@ -110,7 +157,11 @@ def test_replay_methods_take_nested_images_and_masks(algo):
 def test_probe_i_keys_are_matched_by_name():
     policy = train(lambda: Strict(spaces.Dict([("z", box(2)), ("a", box(2))]), box(1, limit=1))).policy
     one, two = np.float32([1, 0]), np.float32([0, -1])
-    assert policy.predict({"z": one, "a": two})[0] == policy.predict({"a": two, "z": one})[0] != policy.predict({"a": one, "z": two})[0]
+    assert (
+        policy.predict({"z": one, "a": two})[0]
+        == policy.predict({"a": two, "z": one})[0]
+        != policy.predict({"a": one, "z": two})[0]
+    )
     with pytest.raises(CanterError, match="no entry 'z'"):
         policy.predict({"a": one})
 
@@ -129,9 +180,20 @@ def test_probe_j_an_empty_mask_names_its_slot(vectorised):
 @pytest.mark.parametrize("memory", ["lstm", "gru"])
 def test_probe_k_memory_starts_blank_in_each_episode(memory, mode):
     env = make_env(SyncVectorEnv([lambda: Counter(5, truncates=True, discrete=False)] * 4, autoreset_mode=mode))
-    options = {"memory": memory, "memory_layers": 2, "feedback": True, "sequence_length": 4, "epochs": 1, "minibatch_size": 64}
+    options = {
+        "memory": memory,
+        "memory_layers": 2,
+        "feedback": True,
+        "sequence_length": 4,
+        "epochs": 1,
+        "minibatch_size": 64,
+    }
     agent, state = make_agent("ppo", env, normalize_observations=False, **options)
-    model = eqx.tree_at(lambda model: model.actor.head.linear.weight, state.learner.training.model, replace_fn=lambda weight: 100 * weight)
+    model = eqx.tree_at(
+        lambda model: model.actor.head.linear.weight,
+        state.learner.training.model,
+        replace_fn=lambda weight: 100 * weight,
+    )
     state = eqx.tree_at(lambda state: state.learner.training.model, state, model)
     trajectory = rollouts(env, agent.policy(state), 16, count=2)[1]
     flow, start = transitions(trajectory.steps), trajectory.steps.first[1:, 0].argmax() + 1
@@ -151,7 +213,9 @@ def test_probe_k_memory_starts_blank_in_each_episode(memory, mode):
     altered = jax.tree.map(np.copy, trajectory)
     altered.steps.obs["obs"][0] += 5
     new_log_prob, new_values, new_targets = read(altered)
-    np.testing.assert_array_equal([log_prob[start:], values[start:, :, 0]], [new_log_prob[start:], new_values[start:, :, 0]])
+    np.testing.assert_array_equal(
+        [log_prob[start:], values[start:, :, 0]], [new_log_prob[start:], new_values[start:, :, 0]]
+    )
     last = flow.ended[:, 0].argmax()
     assert (targets[last] != new_targets[last]).all()  # the time limit's bootstrap remembers the old episode
 
@@ -209,7 +273,9 @@ class Own(eqx.Module):
 @pytest.mark.parametrize("algo", ["ppo", "sac", "dqn"])
 def test_your_own_network_with_an_auxiliary_loss(algo):
     constant = {"schedule": "constant"} if algo == "ppo" else {"final_learning_rate": None}
-    run = train(Guess, algo, 4000, {"gamma": 0.5, "learning_rate": 0.01} | constant, network=Own, evaluation={"episodes": 4})
+    run = train(
+        Guess, algo, 4000, {"gamma": 0.5, "learning_rate": 0.01} | constant, network=Own, evaluation={"episodes": 4}
+    )
     assert run.metrics[-1]["eval_return"] == 4
     with pytest.raises(CanterError, match="pass it again: --network"):
         canter.load("run")

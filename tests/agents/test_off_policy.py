@@ -24,20 +24,31 @@ BARE = {"network": {"hidden": []}, "optimizer": "sgd", "learning_rate": 0.1, "fi
 
 def with_outputs(critics, *biases, slope=0.0):
     """Each member gives its `biases`, plus `slope` times a continuous action."""
-    heads = [Linear(np.full_like(head.weight, slope), np.float32(bias)) for (_, head), bias in zip(critics.members, biases, strict=True)]
+    heads = [
+        Linear(np.full_like(head.weight, slope), np.float32(bias))
+        for (_, head), bias in zip(critics.members, biases, strict=True)
+    ]
     return eqx.tree_at(lambda critics: [head for _, head in critics.members], critics, heads)
 
 
 def batch(action, mask=None, discount=0.5):
     """A transition with reward 1, and a masked one."""
-    obs = {"obs": np.zeros((2, 2), np.float32)} | ({} if mask is None else {"action_mask": np.array([mask, mask], bool)})
-    return Batch(obs, np.float32([[action], [0]]), np.float32([1, 1e6]), np.float32([discount, 1]), obs, np.array([True, False]))
+    obs = {"obs": np.zeros((2, 2), np.float32)} | (
+        {} if mask is None else {"action_mask": np.array([mask, mask], bool)}
+    )
+    return Batch(
+        obs, np.float32([[action], [0]]), np.float32([1, 1e6]), np.float32([discount, 1]), obs, np.array([True, False])
+    )
 
 
 def dqn_update(online, target, transitions, weight=1.0, updates=0, **options):
-    agent, state = make_agent("dqn", make_env(lambda: Strict(box(2), spaces.Discrete(3))), **BARE | {"dueling": False} | options)
+    agent, state = make_agent(
+        "dqn", make_env(lambda: Strict(box(2), spaces.Discrete(3))), **BARE | {"dueling": False} | options
+    )
     networks = state.learner.networks
-    networks = networks._replace(online=with_outputs(networks.online, online), target=with_outputs(networks.target, target))
+    networks = networks._replace(
+        online=with_outputs(networks.online, online), target=with_outputs(networks.target, target)
+    )
     learner = dataclasses.replace(state.learner, networks=networks, updates=np.uint32(updates))
     networks, _, errors, _ = agent.update(learner, transitions, np.float32([weight, 1]), KEY)
     return networks.online.members[0][1].bias, networks.target.members[0][1].bias, errors[0]
@@ -75,7 +86,14 @@ def test_quantiles_take_the_quantile_huber_step():
     assert online[:2] == pytest.approx([1.5, 2] + 0.1 * pulls)
 
 
-@pytest.mark.parametrize(("options", "updates", "expected"), [({"target_rate": 0.25}, 0, 6.25), ({"target_rate": 1, "target_every": 3}, 1, 8), ({"target_rate": 1, "target_every": 3}, 2, 1)])
+@pytest.mark.parametrize(
+    ("options", "updates", "expected"),
+    [
+        ({"target_rate": 0.25}, 0, 6.25),
+        ({"target_rate": 1, "target_every": 3}, 1, 8),
+        ({"target_rate": 1, "target_every": 3}, 2, 1),
+    ],
+)
 def test_the_target_network_follows(options, updates, expected):
     assert dqn_update([0, 1, 2], [4, 8, 6], batch(0), updates=updates, **options)[1][1] == pytest.approx(expected)
 
@@ -84,7 +102,10 @@ def sac_update(space, online, targets, transitions, updates=0, slope=0.0, **opti
     options = BARE | {"critic_network": {"hidden": []}, "temperature": 0.2, "critics": len(online)} | options
     agent, state = make_agent("sac", make_env(lambda: Strict(box(2), space)), **options)
     before = state.learner.networks
-    before = before._replace(critics=with_outputs(before.critics, *online, slope=slope), targets=with_outputs(before.targets, *targets, slope=slope))
+    before = before._replace(
+        critics=with_outputs(before.critics, *online, slope=slope),
+        targets=with_outputs(before.targets, *targets, slope=slope),
+    )
     learner = dataclasses.replace(state.learner, networks=before, updates=np.uint32(updates))
     return before, agent.update(learner, transitions, np.ones(2, np.float32), KEY)[0]
 
@@ -108,25 +129,38 @@ def test_continuous_sac(targets, options, combined):
     assert biases(after.critics)[:, 0] == pytest.approx([0.1 * target] * len(targets), abs=1e-5)
     mean_gradient = 0.2 * 2 * np.tanh(sample) - 2 * (1 - np.tanh(sample) ** 2)
     assert after.actor.head.linear.bias[0] == pytest.approx(-0.1 * mean_gradient, abs=1e-5)
-    assert after.log_temperature - before.log_temperature == pytest.approx(1e-3 * np.sign(log_prob(sample) - 0.5), abs=1e-6)
+    assert after.log_temperature - before.log_temperature == pytest.approx(
+        1e-3 * np.sign(log_prob(sample) - 0.5), abs=1e-6
+    )
 
 
 def test_discrete_sac_takes_the_expectation_over_legal_actions():
-    before, after = sac_update(spaces.Discrete(3), [[1, 3, 9], [2, 2, 9]], [[2, 6, 99], [4, 4, 99]], batch(0, mask=[1, 1, 0]))
+    before, after = sac_update(
+        spaces.Discrete(3), [[1, 3, 9], [2, 2, 9]], [[2, 6, 99], [4, 4, 99]], batch(0, mask=[1, 1, 0])
+    )
     target = 1 + 0.5 * ((2 + 4) / 2 + 0.2 * np.log(2))
     values = biases(after.critics)
     assert values[:, 0] == pytest.approx([1 + 0.1 * (target - 1), 2 + 0.1 * (target - 2)])
     lowest = values.min(0)[:2]
-    assert after.actor.head.linear.bias == pytest.approx([*(0.1 * special.softmax([0, 0]) * (lowest - lowest.mean())), 0], abs=1e-6)
+    assert after.actor.head.linear.bias == pytest.approx(
+        [*(0.1 * special.softmax([0, 0]) * (lowest - lowest.mean())), 0], abs=1e-6
+    )
     assert after.log_temperature < before.log_temperature
 
 
 def test_distributional_sac_moves_each_quantile():
-    _, after = sac_update(spaces.Discrete(1), [[1.5, 2]] * 2, [[0, 8], [1, 9]], batch(0), quantiles=2)  # targets 1 and 5
-    assert biases(after.critics)[0] == pytest.approx([1.5, 2] + 0.1 * np.array([0.75 * -0.5 + 0.25 * 1, 0.25 * -1 + 0.75 * 1]) / 4)
+    _, after = sac_update(
+        spaces.Discrete(1), [[1.5, 2]] * 2, [[0, 8], [1, 9]], batch(0), quantiles=2
+    )  # targets 1 and 5
+    assert biases(after.critics)[0] == pytest.approx(
+        [1.5, 2] + 0.1 * np.array([0.75 * -0.5 + 0.25 * 1, 0.25 * -1 + 0.75 * 1]) / 4
+    )
 
 
-@pytest.mark.parametrize(("updates", "options", "actor_moves", "temperature_moves"), [(1, {}, False, False), (2, {"learn_temperature": False}, True, False)])
+@pytest.mark.parametrize(
+    ("updates", "options", "actor_moves", "temperature_moves"),
+    [(1, {}, False, False), (2, {"learn_temperature": False}, True, False)],
+)
 def test_the_actor_waits_its_turn_and_a_fixed_temperature_stays(updates, options, actor_moves, temperature_moves):
     before, after = sac_update(box(1, limit=1), [[0], [0]], [[0], [0]], batch(0.0), updates, slope=2.0, **options)
     assert (after.actor.head.linear.bias != before.actor.head.linear.bias).any() == actor_moves
@@ -158,7 +192,9 @@ def test_replay_is_updated_in_place():
     ],
 )
 def test_options_learn_together(algo, options):
-    assert train(Guess, algo, 3000, options | {"gamma": 0.5}, evaluation={"episodes": 8}).metrics[-1]["eval_return"] == 4
+    assert (
+        train(Guess, algo, 3000, options | {"gamma": 0.5}, evaluation={"episodes": 8}).metrics[-1]["eval_return"] == 4
+    )
 
 
 @pytest.mark.parametrize(
@@ -170,7 +206,13 @@ def test_options_learn_together(algo, options):
         ("dqn", spaces.Dict(a=box(1), critic=box(1)), spaces.Discrete(2), {}, "no separate critic"),
         ("sac", box(2), spaces.Discrete(2), {"prioritized": True}, "two ways to sample"),
         ("dqn", box(2), spaces.Discrete(2), {"capacity": 10}, "Raise it to 44"),
-        ("dqn", box(10_000), spaces.Discrete(2), {"capacity": 1e9}, r"needs 40,01\d\.\d GB.*rows of 40,011 bytes \(agent.capacity\)"),
+        (
+            "dqn",
+            box(10_000),
+            spaces.Discrete(2),
+            {"capacity": 1e9},
+            r"needs 40,01\d\.\d GB.*rows of 40,011 bytes \(agent.capacity\)",
+        ),
     ],
 )
 def test_what_cannot_run_is_refused_before_anything_is_written(algo, observation, action, options, message, tmp_path):

@@ -47,7 +47,10 @@ SMOOTH = 0.8 + 0.4 / (1 + np.exp(-10 * (RATIO - 1)))
 def test_the_loss(options, expected):
     agent, state = make_agent("ppo", make_env(Guess, discrete=False), initial_std=0.5, **options)
     model = state.learner.training.model
-    heads = [Linear(0 * head.weight, np.float32([first, *head.bias[1:]])) for head, first in ((model.actor.head.linear, 1.5), (model.critic.head.linear, 2))]
+    heads = [
+        Linear(0 * head.weight, np.float32([first, *head.bias[1:]]))
+        for head, first in ((model.actor.head.linear, 1.5), (model.critic.head.linear, 2))
+    ]
     model = eqx.tree_at(lambda model: [model.actor.head.linear, model.critic.head.linear], model, heads)
 
     def rows(values):
@@ -71,7 +74,9 @@ def test_the_loss(options, expected):
 
 def test_reward_shaping_goes_shift_scale_clip_log():
     agent = PPO(reward_shift=1.0, reward_scale=2.0, reward_clip=(-3.0, 5.0), reward_log=True)
-    np.testing.assert_allclose(agent.shape_rewards(np.float32([-9, 0, 9])), [-np.log(4), np.log(3), np.log(6)], rtol=1e-6)
+    np.testing.assert_allclose(
+        agent.shape_rewards(np.float32([-9, 0, 9])), [-np.log(4), np.log(3), np.log(6)], rtol=1e-6
+    )
 
 
 def one_update(progress=0.0, reward_factor=1, **options):
@@ -86,14 +91,25 @@ def one_update(progress=0.0, reward_factor=1, **options):
 
 @pytest.mark.parametrize(("every", "steps"), [("minibatch", 6), ("epoch", 3), ("update", 1)])
 def test_the_adaptive_rate_acts_as_often_as_asked(every, steps):
-    metrics = one_update(schedule="adaptive", adapt_every=every, epochs=3, learning_rate=1e-5, target_kl=1.0)[2]
-    assert metrics["learning_rate"] == pytest.approx(1e-5 * 1.5**steps)
+    metrics = one_update(
+        schedule="adaptive", adapt_every=every, epochs=3, learning_rate=1e-4, max_learning_rate=1, target_kl=1.0
+    )[2]
+    assert metrics["learning_rate"] == pytest.approx(1e-4 * 1.5**steps)
 
 
 def test_separate_networks_have_their_own_rates():
-    options = {"schedule": "linear", "epochs": 1, "minibatch_size": 64, "learning_rate": 0.01, "critic_learning_rate": 0.2}
+    options = {
+        "schedule": "linear",
+        "epochs": 1,
+        "minibatch_size": 64,
+        "learning_rate": 0.01,
+        "critic_learning_rate": 0.2,
+    }
     before, after, _, _ = one_update(0.75, **options)
-    moved = [np.abs(new.head.linear.bias - old.head.linear.bias).item() for old, new in zip(before.training.model, after.training.model, strict=True)]
+    moved = [
+        np.abs(new.head.linear.bias - old.head.linear.bias).item()
+        for old, new in zip(before.training.model, after.training.model, strict=True)
+    ]
     assert moved == pytest.approx([0.0025, 0.05], rel=1e-3)  # Adam's first step is the rate
 
 
@@ -118,21 +134,44 @@ def test_the_learner_scores_the_unclipped_sample():
 def test_changing_a_coefficient_changes_no_compiled_program():
     env = make_env(Guess)
     agent, state = make_agent("ppo", env)
-    arguments = state, rollouts(env, agent.policy(state), 16)[0], Clock(np.float32(0), np.float32(0)), np.zeros(2, np.uint32)
+    arguments = (
+        state,
+        rollouts(env, agent.policy(state), 16)[0],
+        Clock(np.float32(0), np.float32(0)),
+        np.zeros(2, np.uint32),
+    )
 
     def program(agent):
         floats, rest = eqx.partition(agent, lambda leaf: isinstance(leaf, float))
         return jax.jit(lambda floats: eqx.combine(floats, rest).learn(*arguments)).lower(floats).as_text()
 
-    assert program(agent) == program(dataclasses.replace(agent, gamma=0.5, clip=0.1, entropy_coef=0.3, learning_rate=0.1))
+    assert program(agent) == program(
+        dataclasses.replace(agent, gamma=0.5, clip=0.1, entropy_coef=0.3, learning_rate=0.1)
+    )
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        {"optimizer": "soap", "minibatch_size": 24, "max_grad_norm": 1, "network": {"norm": "layer", "d2rl": True, "hidden": [8, 8]}},
-        {"optimizer": optax.rmsprop, "shared": True, "state_dependent_std": True, "std_kind": "bounded", "normalize_values": True},
-        {"optimizer": "adamw", "action_bins": 5, "value_bins": 41, "network": {"activation": "tanh", "init": "xavier", "precision": "bfloat16"}},
+        {
+            "optimizer": "soap",
+            "minibatch_size": 24,
+            "max_grad_norm": 1,
+            "network": {"norm": "layer", "d2rl": True, "hidden": [8, 8]},
+        },
+        {
+            "optimizer": optax.rmsprop,
+            "shared": True,
+            "state_dependent_std": True,
+            "std_kind": "bounded",
+            "normalize_values": True,
+        },
+        {
+            "optimizer": "adamw",
+            "action_bins": 5,
+            "value_bins": 41,
+            "network": {"activation": "tanh", "init": "xavier", "precision": "bfloat16"},
+        },
     ],
 )
 def test_options_learn_together_and_load_again(options):
@@ -149,4 +188,6 @@ def test_fine_tuning_can_reset_the_std():
     with pytest.raises(CanterError, match="another action space"):
         train(Guess, init_from="parent", out="other")
     with pytest.raises(CanterError, match=r"float32\[2, 16\], where these settings and this env need float32\[2, 8\]"):
-        train(Guess, env_kwargs={"discrete": False}, init_from="parent", out="other", agent={"network": {"hidden": [8]}})
+        train(
+            Guess, env_kwargs={"discrete": False}, init_from="parent", out="other", agent={"network": {"hidden": [8]}}
+        )

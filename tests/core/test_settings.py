@@ -15,13 +15,20 @@ from canter.request import parse_assignments
 
 @pytest.mark.parametrize("text", ["1e6", "1_000_000", "1000000", "1.0e+6", "1E6", "'1e6'"])
 def test_a_million_is_a_whole_number_however_it_is_written(text):
-    for data in (parse_yaml(f"steps: {text}", "file"), parse_assignments([f"steps={text}"]), {"steps": text.strip("'")}):
+    for data in (
+        parse_yaml(f"steps: {text}", "file"),
+        parse_assignments([f"steps={text}"]),
+        {"steps": text.strip("'")},
+    ):
         steps = build(Config, data).steps
         assert (steps, type(steps)) == (1_000_000, int)
 
 
 def test_small_floats_are_numbers_in_untyped_places_too():
-    assert parse_assignments(["env_kwargs.weight=5e-4", "env_kwargs.count=1_000"]) == {"env_kwargs.weight": 5e-4, "env_kwargs.count": 1000}
+    assert parse_assignments(["env_kwargs.weight=5e-4", "env_kwargs.count=1_000"]) == {
+        "env_kwargs.weight": 5e-4,
+        "env_kwargs.count": 1000,
+    }
 
 
 @pytest.mark.parametrize(
@@ -64,7 +71,11 @@ def test_every_setting_is_documented_and_survives_yaml(algo):
 
 @given(st.floats(1e-300, 1e300), st.text(), st.integers(0, 2**63 - 1))
 def test_any_config_survives_yaml(number, text, seed):
-    config = Config(max_seconds=number, seed=seed, env_kwargs={"text": text, "numbers": [number, -number], "looks": ["1e6", "no", "null"]})
+    config = Config(
+        max_seconds=number,
+        seed=seed,
+        env_kwargs={"text": text, "numbers": [number, -number], "looks": ["1e6", "no", "null"]},
+    )
     assert build(Config, parse_yaml(format_yaml(to_data(config)), "file")) == config
 
 

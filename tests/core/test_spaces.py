@@ -11,17 +11,30 @@ from canter.core.spaces import ActionCodec, Spec
 from canter.envs.spaces import convert_space, convert_spaces
 
 shapes = st.lists(st.integers(1, 3), max_size=2).map(tuple)
-bounds = st.sampled_from([(-1, 1), (0, 5), (-3, -1), (0.1, 0.3), (2, 2), (-np.inf, np.inf), (0, np.inf), (-3.4e38, 3.4e38)])
+bounds = st.sampled_from(
+    [(-1, 1), (0, 5), (-3, -1), (0.1, 0.3), (2, 2), (-np.inf, np.inf), (0, np.inf), (-3.4e38, 3.4e38)]
+)
 leaves = st.one_of(
-    st.builds(lambda pair, shape, dtype: spaces.Box(*pair, shape, dtype), bounds, shapes, st.sampled_from([np.float32, np.float64])),
+    st.builds(
+        lambda pair, shape, dtype: spaces.Box(*pair, shape, dtype),
+        bounds,
+        shapes,
+        st.sampled_from([np.float32, np.float64]),
+    ),
     st.builds(lambda shape: spaces.Box(-2, 7, shape, np.int16), shapes),
     st.builds(spaces.Discrete, st.integers(1, 5), start=st.integers(-3, 3)),
-    st.builds(lambda counts: spaces.MultiDiscrete(counts, start=[-1] * len(counts)), st.lists(st.integers(1, 4), min_size=1, max_size=3)),
+    st.builds(
+        lambda counts: spaces.MultiDiscrete(counts, start=[-1] * len(counts)),
+        st.lists(st.integers(1, 4), min_size=1, max_size=3),
+    ),
     st.builds(spaces.MultiBinary, st.integers(1, 3)),
 )
 nests = st.recursive(
     leaves,
-    lambda inner: st.lists(inner, min_size=1, max_size=3).map(spaces.Tuple) | st.dictionaries(st.sampled_from("zab"), inner, min_size=1).map(spaces.Dict),
+    lambda inner: (
+        st.lists(inner, min_size=1, max_size=3).map(spaces.Tuple)
+        | st.dictionaries(st.sampled_from("zab"), inner, min_size=1).map(spaces.Dict)
+    ),
     max_leaves=6,
 )
 
@@ -30,7 +43,9 @@ nests = st.recursive(
 def test_any_flat_action_decodes_to_a_member_of_the_space(space, seed):
     ours, rng = convert_space(space, True), np.random.default_rng(seed)
     codec = ActionCodec(ours)
-    flat = np.hstack([rng.normal(0, 3, (5, codec.continuous)), rng.integers(0, codec.counts or 1, (5, len(codec.counts)))])
+    flat = np.hstack(
+        [rng.normal(0, 3, (5, codec.continuous)), rng.integers(0, codec.counts or 1, (5, len(codec.counts)))]
+    )
     decoded = codec.decode(flat.astype(np.float32))
     assert all(space.contains(ours.nest({name: part[row, ...] for name, part in decoded.items()})) for row in range(5))
 

@@ -81,7 +81,13 @@ def check_counter_transitions(vector_env, truncates):
         flow = transitions(steps)
         for time, slot in np.argwhere(flow.valid):
             outcome = (steps.final_obs if flow.replaced[time, slot] else steps.obs)["obs"][time + 1, slot]
-            found[slot].append((*steps.obs["obs"][time, slot], *outcome, steps.reward[time + 1, slot], flow.terminal[time, slot]))
+            found[slot].append(
+                (*steps.obs["obs"][time, slot], *outcome, steps.reward[time + 1, slot], flow.terminal[time, slot])
+            )
     for slot, length in enumerate((1, 2, 3)):
-        expected = [(episode, age, episode, age + 1, age + 1, age + 1 == length and not truncates) for episode in range(9) for age in range(length)]
+        expected = [
+            (episode, age, episode, age + 1, age + 1, age + 1 == length and not truncates)
+            for episode in range(9)
+            for age in range(length)
+        ]
         assert found[slot][:9] == expected[:9]

@@ -12,11 +12,29 @@ import canter
 NAMES = "Ant HalfCheetah Hopper Humanoid HumanoidStandup InvertedDoublePendulum InvertedPendulum Pusher Reacher Swimmer Walker2d"
 TASKS = [f"{name}-v{version}" for name in NAMES.split() for version in (4, 5)]
 KEYWORDS = [
-    ("Ant-v4", {"use_contact_forces": True, "terminate_when_unhealthy": False, "exclude_current_positions_from_observation": False}),
-    ("Ant-v5", {"include_cfrc_ext_in_observation": False, "main_body": 2, "forward_reward_weight": 3, "contact_force_range": (-2, 2)}),
+    (
+        "Ant-v4",
+        {
+            "use_contact_forces": True,
+            "terminate_when_unhealthy": False,
+            "exclude_current_positions_from_observation": False,
+        },
+    ),
+    (
+        "Ant-v5",
+        {
+            "include_cfrc_ext_in_observation": False,
+            "main_body": 2,
+            "forward_reward_weight": 3,
+            "contact_force_range": (-2, 2),
+        },
+    ),
     ("HalfCheetah-v5", {"frame_skip": 2, "ctrl_cost_weight": 0.7, "max_episode_steps": 30}),
     ("Hopper-v4", {"healthy_angle_range": (-1, 1), "healthy_reward": 2.0, "healthy_state_range": (-3, 3)}),
-    ("Humanoid-v5", {"include_cinert_in_observation": False, "contact_cost_range": (0.1, 0.2), "healthy_z_range": (0.2, 2)}),
+    (
+        "Humanoid-v5",
+        {"include_cinert_in_observation": False, "contact_cost_range": (0.1, 0.2), "healthy_z_range": (0.2, 2)},
+    ),
     ("HumanoidStandup-v5", {"uph_cost_weight": 2, "impact_cost_weight": 1e-5, "include_cvel_in_observation": False}),
     ("Pusher-v5", {"reward_near_weight": 2, "reward_dist_weight": 3}),
     ("Walker2d-v5", {"xml_file": "walker2d.xml", "terminate_when_unhealthy": False}),
@@ -37,7 +55,11 @@ def original(monkeypatch):
 
 @pytest.mark.parametrize(("name", "kwargs"), [(name, {}) for name in TASKS] + KEYWORDS)
 def test_a_thousand_steps_match_to_1e_9(original, name, kwargs):
-    ours, theirs, rng = make_env(name, 2, **kwargs), [original(name, **kwargs) for _ in range(2)], np.random.default_rng(0)
+    ours, theirs, rng = (
+        make_env(name, 2, **kwargs),
+        [original(name, **kwargs) for _ in range(2)],
+        np.random.default_rng(0),
+    )
     space, step = theirs[0].action_space, ours.reset(0)
     assert (ours.spec.action.leaves[0].low, ours.spec.action.leaves[0].high) == (tuple(space.low), tuple(space.high))
     actions, errors = None, []

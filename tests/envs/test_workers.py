@@ -34,7 +34,11 @@ def test_workers_give_the_rows_of_one_process():
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("raise", r"(?s)toys.py.*ZeroDivisionError: the sensor broke.*env slot 0"), ("exit", "slots 0 to 1 exited with code 7"), ("hang", r"(?s)did not answer.*time.sleep")],
+    [
+        ("raise", r"(?s)toys.py.*ZeroDivisionError: the sensor broke.*env slot 0"),
+        ("exit", "slots 0 to 1 exited with code 7"),
+        ("hang", r"(?s)did not answer.*time.sleep"),
+    ],
 )
 def test_a_broken_worker_ends_the_run_promptly(fault, message):
     began = time.monotonic()
@@ -68,7 +72,14 @@ def test_a_script_without_a_main_guard_runs_once_and_leaves_no_worker_when_kille
         "    psutil.Process().kill()\n"
         "helpers.train(Own, sim='workers', threads=2, callbacks=[die])\n"
     )
-    result = subprocess.run([sys.executable, "script.py"], env=os.environ | {"PYTHONPATH": str(TESTS)}, capture_output=True, text=True, timeout=120, check=False)
+    result = subprocess.run(
+        [sys.executable, "script.py"],
+        env=os.environ | {"PYTHONPATH": str(TESTS)},
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+    )
     started, *children = result.stdout.split()
     assert started == "started"
     assert len(children) >= 2

@@ -32,14 +32,24 @@ def replace_policy(content):
     edit_record(latest("run"), lambda record: record["files"].update(policy=zlib.crc32(content)))
 
 
-@pytest.mark.parametrize("run", sorted(path.parent for path in TESTS.glob("fixtures/*/*/config.yaml")), ids=lambda run: f"{run.parent.name}-{run.name}")
+@pytest.mark.parametrize(
+    "run",
+    sorted(path.parent for path in TESTS.glob("fixtures/*/*/config.yaml")),
+    ids=lambda run: f"{run.parent.name}-{run.name}",
+)
 def test_runs_of_every_released_format_open_whole(run):
     expected = json.loads((run.parent / "expected.json").read_text())[run.name]
     shutil.copytree(run, "run")
     for which in ("latest", "best"):
-        np.testing.assert_allclose(canter.load("run", which).predict(np.array(expected["observations"]))[0], expected[which], atol=1e-5)
+        np.testing.assert_allclose(
+            canter.load("run", which).predict(np.array(expected["observations"]))[0], expected[which], atol=1e-5
+        )
     resumed = canter.resume("run", steps=expected["steps"] + 200, quiet=True)
-    assert saved("run", "learner")["normalizer/moments/obs/count"][0] == resumed.metrics[-1]["env_steps"] > expected["steps"]
+    assert (
+        saved("run", "learner")["normalizer/moments/obs/count"][0]
+        == resumed.metrics[-1]["env_steps"]
+        > expected["steps"]
+    )
 
 
 def test_a_newer_format_is_refused_by_name():
@@ -87,7 +97,18 @@ def test_a_damaged_newest_checkpoint_falls_back_loudly(victim, caplog):
     assert [row["env_steps"] for row in resumed.metrics] == [row["env_steps"] for row in whole.metrics]
 
 
-@pytest.mark.parametrize("reference", ["os:mkdir", "pathlib:Path", "payload:Env", "run/payload.py:Env", "numpy.f2py.__main__:main", "numpy:save", "payload:Env-v0"])
+@pytest.mark.parametrize(
+    "reference",
+    [
+        "os:mkdir",
+        "pathlib:Path",
+        "payload:Env",
+        "run/payload.py:Env",
+        "numpy.f2py.__main__:main",
+        "numpy:save",
+        "payload:Env-v0",
+    ],
+)
 def test_a_folder_that_names_code_runs_none_of_it(reference, monkeypatch):
     train(Guess)
     Path("run/payload.py").write_text("open('executed', 'w')\nimport toys\nclass Env(toys.Guess): pass\n")
@@ -95,19 +116,28 @@ def test_a_folder_that_names_code_runs_none_of_it(reference, monkeypatch):
 
     def tamper(change):
         edit_record(latest("run"), lambda record: change(record["config"]))
-        Path("run/config.yaml").write_text(files.format_yaml(json.loads((latest("run") / "checkpoint.json").read_text())["config"]))
+        Path("run/config.yaml").write_text(
+            files.format_yaml(json.loads((latest("run") / "checkpoint.json").read_text())["config"])
+        )
 
     tamper(lambda config: config.update(env=reference, env_kwargs={"path": "executed"}))
     for attempt in (canter.eval, canter.resume):
         with pytest.raises(CanterError, match="not trusted"):
             attempt("run")
-    tamper(lambda config: config.update(env="CartPole-v1", env_kwargs={}, agent=config["agent"] | {"optimizer": reference}))
+    tamper(
+        lambda config: config.update(env="CartPole-v1", env_kwargs={}, agent=config["agent"] | {"optimizer": reference})
+    )
     with pytest.raises(CanterError, match="Unknown optimiser"):
         canter.resume("run")
     for key in ("network", "network.custom"):
         custom = {"custom": reference} if key == "network" else reference
         tamper(lambda config, extra={key: custom}: config.update(agent={"gamma": 0.5} | extra))  # noqa: B006
-        for attempt in (canter.load, canter.eval, canter.resume, lambda run: canter.train(Guess, init_from=run, out="child")):
+        for attempt in (
+            canter.load,
+            canter.eval,
+            canter.resume,
+            lambda run: canter.train(Guess, init_from=run, out="child"),
+        ):
             with pytest.raises(CanterError, match="not trusted"):
                 attempt("run")
     assert not Path("executed").exists()

@@ -19,17 +19,39 @@ from canter.experiment.folder import read_metrics
 
 
 def test_train_eval_and_the_run_folder(capsys):
-    assert main(["train", "CartPole-v1", "--steps", "5e3", "--seed", "1", "--set", "agent.gamma=0.9", "agent.optimizer=adam"]) == 0
+    assert (
+        main(
+            [
+                "train",
+                "CartPole-v1",
+                "--steps",
+                "5e3",
+                "--seed",
+                "1",
+                "--set",
+                "agent.gamma=0.9",
+                "agent.optimizer=adam",
+            ]
+        )
+        == 0
+    )
     (run,) = Path("runs").iterdir()
     printed = capsys.readouterr().out
     assert printed.endswith(f"The run is in {run}\nNext: canter eval {run}\n")
     assert "\x1b" not in printed
     config, rows = read_yaml(run / "config.yaml"), read_metrics(run)
-    assert (config["steps"], config["num_envs"], config["agent"]["gamma"], config["agent"]["rollout"]) == (5000, 32, 0.9, 64)
+    assert (config["steps"], config["num_envs"], config["agent"]["gamma"], config["agent"]["rollout"]) == (
+        5000,
+        32,
+        0.9,
+        64,
+    )
     assert config["versions"]["canter"] == canter.__version__
     assert all({"env_steps", "seconds", "episode_return", "episodes", "steps_per_second"} <= set(row) for row in rows)
     events = EventAccumulator(str(run)).Reload().Scalars("episode_return")
-    assert [(event.step, event.value) for event in events] == [(row["env_steps"], pytest.approx(row["episode_return"])) for row in rows]
+    assert [(event.step, event.value) for event in events] == [
+        (row["env_steps"], pytest.approx(row["episode_return"])) for row in rows
+    ]
 
     assert main(["eval", str(run), "--episodes", "40", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
@@ -56,7 +78,10 @@ def test_train_eval_and_the_run_folder(capsys):
         ("train CartPole-v1 --num-envs 1e9", "at most 1,000,000"),
         ("train CartPole-v1 --set agent.minibatch_size=1e6", "from 1 to 2,048"),
         ("train CartPole-v1 --set agent.rollout=2e9", "agent.rollout"),
-        ("train CartPole-v1 --set agent.network.hidden=[16384,16384,16384,16384,16384,16384,16384,16384,16384,16384]", "agent.network"),
+        (
+            "train CartPole-v1 --set agent.network.hidden=[16384,16384,16384,16384,16384,16384,16384,16384,16384,16384]",
+            "agent.network",
+        ),
         ("train CartPole-v1 --set env_kwargs.gravty=3", "gravty"),
         ("train Hopper-v5 --set env_kwargs.ctrl_cost=3", "Did you mean 'ctrl_cost_weight'"),
         ("train Hopper-v5 --set env_kwargs.ctrl_cost_weight=lots", "finite number"),
@@ -100,15 +125,24 @@ def test_what_exists_is_never_overwritten(content, capsys):
     assert kept.read_text() == "mine"
 
 
-CONFIG = "env: Pendulum-v1  # a comment\nsteps: 1_000_000\nagent:\n  learning_rate: 5e-4\nagent.gamma: .9\nenv_kwargs:\n"
+CONFIG = (
+    "env: Pendulum-v1  # a comment\nsteps: 1_000_000\nagent:\n  learning_rate: 5e-4\nagent.gamma: .9\nenv_kwargs:\n"
+)
 
 
-@pytest.mark.parametrize("content", [CONFIG.encode(), CONFIG.replace("\n", "\r\n").encode("utf-8-sig"), CONFIG.encode("utf-16")])
+@pytest.mark.parametrize(
+    "content", [CONFIG.encode(), CONFIG.replace("\n", "\r\n").encode("utf-8-sig"), CONFIG.encode("utf-16")]
+)
 def test_check_reads_a_file_however_it_was_saved(content, capsys, tmp_path):
     Path("my config.YML").write_bytes(content)
     assert main(["check", "my config.YML", "--json", "--stop-at-return", "-2e2"]) == 0
     config = json.loads(capsys.readouterr().out)["config"]
-    assert (config["steps"], config["agent"]["learning_rate"], config["agent"]["gamma"], config["stop_at_return"]) == (10**6, 5e-4, 0.9, -200)
+    assert (config["steps"], config["agent"]["learning_rate"], config["agent"]["gamma"], config["stop_at_return"]) == (
+        10**6,
+        5e-4,
+        0.9,
+        -200,
+    )
     assert len(list(tmp_path.iterdir())) == 1
 
 
@@ -135,7 +169,19 @@ def test_a_bad_file_is_explained(content, message, capsys):
 
 @pytest.mark.parametrize(("goal", "status"), [(3, 0), (5, 3)])
 def test_a_missed_return_is_a_failure(goal, status):
-    assert main(["train", write_config("c.yaml", f"{TOYS}:Guess", steps=3000), "--stop-at-return", str(goal), "--out", "run"]) == status
+    assert (
+        main(
+            [
+                "train",
+                write_config("c.yaml", f"{TOYS}:Guess", steps=3000),
+                "--stop-at-return",
+                str(goal),
+                "--out",
+                "run",
+            ]
+        )
+        == status
+    )
     last = read_metrics(Path("run"))[-1]
     assert (last["env_steps"] < 3000 and last["episodes"] >= 100 and last["episode_return"] >= goal) == (status == 0)
 
@@ -147,13 +193,19 @@ def test_list_names_every_preset_and_each_can_run(capsys):
         assert name in printed
         for algo in presets.read(name):
             task = f"{name}-v5" if f"{name}-v5" in canter.envs.registry.gymnasium.registry else "CartPole-v1"
-            config = canter.check(task, algo, preset=name, set={"agent.capacity": 10_000} if algo in ("sac", "dqn") else {})["config"]
+            config = canter.check(
+                task, algo, preset=name, set={"agent.capacity": 10_000} if algo in ("sac", "dqn") else {}
+            )["config"]
             assert (config["preset"], config["algo"]) == (name, algo)
 
 
 def test_help_loads_no_heavy_library():
-    script = "import sys, canter.cli; canter.cli._parse(['list']); print({'jax', 'numpy', 'gymnasium'} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "set()\n"
+    script = (
+        "import sys, canter.cli; canter.cli._parse(['list']); print({'jax', 'numpy', 'gymnasium'} & set(sys.modules))"
+    )
+    assert (
+        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "set()\n"
+    )
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")

@@ -36,7 +36,11 @@ def assert_tidy(reference):
 
 @pytest.mark.parametrize("task", ["Hopper-v5", "Ant-v5"])
 def test_native_tasks_resume_bit_for_bit_with_schedules_on(task):
-    settings = {"preset": "none", "steps": 1500, "agent": {"schedule": "adaptive", "final_target_kl": 1e-3, "optimizer": "soap"}}
+    settings = {
+        "preset": "none",
+        "steps": 1500,
+        "agent": {"schedule": "adaptive", "final_target_kl": 1e-3, "optimizer": "soap"},
+    }
     whole = train(task, out="whole", threads=2, **settings)
     for steps in (400, 900):
         with pytest.raises(KeyboardInterrupt):
@@ -47,7 +51,9 @@ def test_native_tasks_resume_bit_for_bit_with_schedules_on(task):
 
 @posix_only
 def test_kills_at_random_moments_leave_a_run_that_resumes():
-    write_config("c.yaml", f"{TOYS}:Slider", "sac", steps=6000, checkpoint={"every_seconds": 0}, evaluation={"every": 500})
+    write_config(
+        "c.yaml", f"{TOYS}:Slider", "sac", steps=6000, checkpoint={"every_seconds": 0}, evaluation={"every": 500}
+    )
     whole, rng, known = canter.train("c.yaml", out="whole", quiet=True), random.Random(0), 0
     for _ in range(3):
         with command("train", "c.yaml", "--out", "run", "--resume-if-exists", start=True) as process:
@@ -66,7 +72,9 @@ def test_kills_at_random_moments_leave_a_run_that_resumes():
 @posix_only
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR2"])
 def test_a_signal_saves_first(name):
-    with command("train", write_config("c.yaml", f"{TOYS}:Slider", steps=1e9, log_every=100), "--out", "run", start=True) as process:
+    with command(
+        "train", write_config("c.yaml", f"{TOYS}:Slider", steps=1e9, log_every=100), "--out", "run", start=True
+    ) as process:
         wait_for_new_rows(process)
         process.send_signal(signal.Signals[name])
         out, err = process.communicate()
@@ -101,7 +109,10 @@ def test_a_full_disk_leaves_a_run_that_resumes(writes, monkeypatch):
         if full:
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(CanterError, match="No space left.*make room, then run `canter resume run`"):  # noqa: PT012
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(CanterError, match="No space left.*make room, then run `canter resume run`"),
+    ):  # noqa: PT012
         patch.setattr(files, "write_durably", fill_up)
         train(Slider, **settings)
     assert not list(Path("run").rglob("*.tmp"))
@@ -115,7 +126,9 @@ def robot(request):
     helper = f"rewards_{abs(hash(request.node.name))}"
     shutil.copy(TESTS / "slider.xml", "robot.xml")
     Path(f"{helper}.py").write_text("WEIGHT = 1.0\n")
-    Path("robot.py").write_text(f"import toys\nfrom {helper} import WEIGHT\n\nclass Robot(toys.Slider):\n    model_file = 'robot.xml'\n    frame_skip = 2\n")
+    Path("robot.py").write_text(
+        f"import toys\nfrom {helper} import WEIGHT\n\nclass Robot(toys.Slider):\n    model_file = 'robot.xml'\n    frame_skip = 2\n"
+    )
     train("robot.py:Robot", evaluation={"episodes": 2})
     return helper
 
@@ -163,7 +176,11 @@ def test_a_finished_run_is_neither_overwritten_nor_repeated():
 def test_a_new_total_bends_the_schedule_without_a_jump():
     with pytest.raises(KeyboardInterrupt):
         train(Slider, steps=2000, agent={"schedule": "linear", "learning_rate": 1e-2}, callbacks=stop_after(1000))
-    rates = [row["learning_rate"] for row in canter.resume("run", env=Slider, steps=5000, quiet=True).metrics if "learning_rate" in row]
+    rates = [
+        row["learning_rate"]
+        for row in canter.resume("run", env=Slider, steps=5000, quiet=True).metrics
+        if "learning_rate" in row
+    ]
     assert rates == sorted(rates, reverse=True)
     assert max(before - after for before, after in zip(rates, rates[1:], strict=False)) < 4e-4  # noqa: RUF007
     assert rates[-1] < 1e-4 < rates[-4]
@@ -180,5 +197,10 @@ def test_seconds_add_up_without_the_downtime(monkeypatch):
 
 def test_a_callback_can_end_the_run():
     seen = []
-    run = train(Guess, steps=1e6, log_every=1, callbacks=[lambda row, policy: seen.append(policy.predict([1, 7])[0]) or row["env_steps"] < 100])
+    run = train(
+        Guess,
+        steps=1e6,
+        log_every=1,
+        callbacks=[lambda row, policy: seen.append(policy.predict([1, 7])[0]) or row["env_steps"] < 100],
+    )
     assert (run.reason, len(seen), len(run.metrics)) == ("callback", 2, 2)

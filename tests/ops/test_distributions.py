@@ -16,7 +16,11 @@ seeds = st.integers(0, 999)
 @given(seeds)
 def test_gaussian_agrees_with_scipy(seed):
     mean, log_std, other_mean, other_log_std, action = np.random.default_rng(seed).uniform(-1, 1, (5, 3))
-    ours, theirs, other = Gaussian(mean, log_std), stats.norm(mean, np.exp(log_std)), stats.norm(other_mean, np.exp(other_log_std))
+    ours, theirs, other = (
+        Gaussian(mean, log_std),
+        stats.norm(mean, np.exp(log_std)),
+        stats.norm(other_mean, np.exp(other_log_std)),
+    )
     grid = np.linspace(-30, 30, 6001)[:, None]
     kl = integrate.trapezoid(theirs.pdf(grid) * (theirs.logpdf(grid) - other.logpdf(grid)), grid[:, 0], axis=0).sum()
     assert ours.log_prob(action) == pytest.approx(theirs.logpdf(action).sum(), abs=1e-4)
@@ -45,7 +49,11 @@ def test_probe_j_one_legal_action_of_two_thousand():
 
     def terms(logits):
         distribution = Categorical.create(logits, (2000,), legal)
-        return distribution.entropy().sum() + distribution.log_prob(distribution.mode()).sum() + distribution.kl(distribution).sum()
+        return (
+            distribution.entropy().sum()
+            + distribution.log_prob(distribution.mode()).sum()
+            + distribution.kl(distribution).sum()
+        )
 
     distribution = Categorical.create(logits, (2000,), legal)
     assert set(np.ravel([distribution.mode(), distribution.sample(jax.random.key(0))])) == {1234}

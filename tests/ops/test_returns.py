@@ -16,13 +16,23 @@ def targets(text, values, finals=None, rewards=None, decay=1.0):
     steps, values = rows(text, rewards), column(values)
     flow = transitions(steps)
     outcomes = outcome_values(values, None if finals is None else column(finals), flow)
-    estimate = gae(rewards=steps.reward[1:, :, None], values=values[:-1], outcomes=outcomes, flow=flow, gamma=0.9, decay=decay)
+    estimate = gae(
+        rewards=steps.reward[1:, :, None], values=values[:-1], outcomes=outcomes, flow=flow, gamma=0.9, decay=decay
+    )
     return np.ravel(estimate.target)
 
 
 @pytest.mark.parametrize(
     ("text", "valid"),
-    [("F.TF.", "1101"), ("F.LF.", "1101"), ("F.t..", "1111"), ("Fttl", "111"), ("F.F.", "101"), ("F.T__F.", "110001"), ("TF.", "01")],
+    [
+        ("F.TF.", "1101"),
+        ("F.LF.", "1101"),
+        ("F.t..", "1111"),
+        ("Fttl", "111"),
+        ("F.F.", "101"),
+        ("F.T__F.", "110001"),
+        ("TF.", "01"),
+    ],
 )
 def test_only_real_transitions_are_valid(text, valid):
     assert "".join(str(int(flag)) for flag in transitions(rows(text)).valid[:, 0]) == valid
@@ -49,7 +59,11 @@ def test_probe_f_nan_in_a_masked_row_goes_nowhere():
     np.testing.assert_allclose(result, [1.9, 1, 0, 0, 1.9], rtol=1e-6)
 
 
-@given(st.lists(st.tuples(st.integers(0, 4), st.sampled_from("TL")), min_size=1, max_size=4), st.floats(0, 1), st.integers(0, 99))
+@given(
+    st.lists(st.tuples(st.integers(0, 4), st.sampled_from("TL")), min_size=1, max_size=4),
+    st.floats(0, 1),
+    st.integers(0, 99),
+)
 def test_gae_is_the_lambda_return_of_each_episode(episodes, decay, seed):
     text = "".join("F" + "." * length + ending for length, ending in episodes).ljust(25, "_")
     values, rewards = np.random.default_rng(seed).normal(size=(2, len(text)))
@@ -57,7 +71,13 @@ def test_gae_is_the_lambda_return_of_each_episode(episodes, decay, seed):
     for row in reversed(range(len(expected))):
         if text[row] in "F.":
             after = text[row + 1]
-            later = 0 if after == "T" else values[row + 1] if after == "L" else (1 - decay) * values[row + 1] + decay * expected[row + 1]
+            later = (
+                0
+                if after == "T"
+                else values[row + 1]
+                if after == "L"
+                else (1 - decay) * values[row + 1] + decay * expected[row + 1]
+            )
             expected[row] = rewards[row + 1] + 0.9 * later
     np.testing.assert_allclose(targets(text, values, rewards=rewards, decay=decay), expected, atol=1e-5)
 

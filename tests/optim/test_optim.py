@@ -43,8 +43,13 @@ def test_soap_without_rotation_is_adam():
 
 
 def test_soap_finds_the_eigenvectors_of_its_covariances():
-    gradient, optimizer = jnp.array(np.random.default_rng(0).normal(size=(4, 6)), jnp.float32), soap(0.1, refresh_every=1)
-    slot = jax.lax.scan(lambda state, _: (optimizer.update(gradient, state)[1], None), optimizer.init(gradient), length=80)[0].slots
+    gradient, optimizer = (
+        jnp.array(np.random.default_rng(0).normal(size=(4, 6)), jnp.float32),
+        soap(0.1, refresh_every=1),
+    )
+    slot = jax.lax.scan(
+        lambda state, _: (optimizer.update(gradient, state)[1], None), optimizer.init(gradient), length=80
+    )[0].slots
     rotated = np.abs(slot.rotate(gradient))
     np.testing.assert_allclose(rotated, np.eye(4, 6) * np.linalg.svd(gradient)[1][:, None], atol=1e-3)
     np.testing.assert_allclose(slot.unrotate(slot.momentum), gradient, atol=1e-2)
@@ -58,7 +63,12 @@ def test_gradients_are_clipped_by_their_global_norm():
 
 @pytest.mark.parametrize(
     ("name", "kwargs", "message"),
-    [("adamm", {}, "Did you mean 'adam"), ("inject_hyperparams", {}, "Unknown"), ("adam", {"beta": 1}, "beta"), ("lbfgs", {}, "cannot run")],
+    [
+        ("adamm", {}, "Did you mean 'adam"),
+        ("inject_hyperparams", {}, "Unknown"),
+        ("adam", {"beta": 1}, "beta"),
+        ("lbfgs", {}, "cannot run"),
+    ],
 )
 def test_optimisers_that_cannot_run_are_refused(name, kwargs, message):
     with pytest.raises(CanterError, match=message):
@@ -66,6 +76,11 @@ def test_optimisers_that_cannot_run_are_refused(name, kwargs, message):
 
 
 def test_schedules():
-    assert [schedules.linear_with_floor(1.0, 0.2, progress) for progress in (0, 0.5, 0.9)] == pytest.approx([1, 0.5, 0.2])
-    steered = [schedules.steer(rate, kl=kl, target=0.01, low=0.1, high=1.0) for rate, kl in [(0.3, 0.03), (0.3, 0.01), (0.3, 0.004), (0.9, 0), (0.1, 1)]]
+    assert [schedules.linear_with_floor(1.0, 0.2, progress) for progress in (0, 0.5, 0.9)] == pytest.approx(
+        [1, 0.5, 0.2]
+    )
+    steered = [
+        schedules.steer(rate, kl=kl, target=0.01, low=0.1, high=1.0)
+        for rate, kl in [(0.3, 0.03), (0.3, 0.01), (0.3, 0.004), (0.9, 0), (0.1, 1)]
+    ]
     assert steered == pytest.approx([0.2, 0.3, 0.45, 1, 0.1])

@@ -31,7 +31,9 @@ def filled(env, capacity, trajectories, prioritized=False):
 
 
 def counters(mode, truncates):
-    return make_env(SyncVectorEnv([functools.partial(Counter, length, truncates) for length in LENGTHS], autoreset_mode=mode))
+    return make_env(
+        SyncVectorEnv([functools.partial(Counter, length, truncates) for length in LENGTHS], autoreset_mode=mode)
+    )
 
 
 @pytest.mark.parametrize("truncates", [False, True])
@@ -41,12 +43,16 @@ def test_n_step_returns_stop_at_endings_and_at_the_newest_row_after_wrapping(mod
     trajectories = collect(env, 20)
     replay = filled(env, 60, trajectories)
     batch, newest = jax.device_get(replay.n_step(jnp.arange(60), 3, 0.9)), trajectories[-1].steps.obs["obs"][-1]
-    assert batch.valid.reshape(3, 20).sum(1).tolist() == pytest.approx([20 * length / (length + 1) for length in LENGTHS], abs=2)
+    assert batch.valid.reshape(3, 20).sum(1).tolist() == pytest.approx(
+        [20 * length / (length + 1) for length in LENGTHS], abs=2
+    )
     for row in np.flatnonzero(batch.valid):
         (episode, age), slot = batch.obs["obs"][row], row // 20
         end = min(age + 3, newest[slot, 1] if episode == newest[slot, 0] else LENGTHS[slot])
         assert batch.next_obs["obs"][row].tolist() == [episode, end]
-        assert batch.reward[row] == pytest.approx(sum(0.9**index * reward for index, reward in enumerate(np.arange(age, end) + 1)))
+        assert batch.reward[row] == pytest.approx(
+            sum(0.9**index * reward for index, reward in enumerate(np.arange(age, end) + 1))
+        )
         assert batch.discount[row] == pytest.approx(0 if end == LENGTHS[slot] and not truncates else 0.9 ** (end - age))
 
 
@@ -59,15 +65,24 @@ def test_restarted_episodes_do_not_become_the_outcome_of_the_last_step():
 @pytest.mark.parametrize("padding", ["reset", "zero"])
 def test_frames_are_stored_once_and_stacked_as_the_env_did(padding):
     pixels = gymnasium.spaces.Box(0, 255, (4, 4), np.uint8)
-    env = make_env(lambda: gymnasium.wrappers.FrameStackObservation(Strict(pixels, gymnasium.spaces.Discrete(2)), 3, padding_type=padding), 2)
+    env = make_env(
+        lambda: gymnasium.wrappers.FrameStackObservation(
+            Strict(pixels, gymnasium.spaces.Discrete(2)), 3, padding_type=padding
+        ),
+        2,
+    )
     trajectories = collect(env, 11)
     replay, seen = filled(env, 40, trajectories), set()
     for steps in (trajectory.steps for trajectory in trajectories):
-        seen |= {steps.obs["obs"][time : time + 2, slot].tobytes() for time, slot in np.argwhere(transitions(steps).valid)}
+        seen |= {
+            steps.obs["obs"][time : time + 2, slot].tobytes() for time, slot in np.argwhere(transitions(steps).valid)
+        }
     batch = jax.device_get(replay.n_step(jnp.arange(40), 1, 1.0))
     assert (replay.rows.obs["obs"].shape, replay.rows.obs["obs"].dtype) == ((40, 4, 4), np.uint8)
     assert batch.valid.sum() >= 26
-    assert {np.stack([batch.obs["obs"][row], batch.next_obs["obs"][row]]).tobytes() for row in np.flatnonzero(batch.valid)} <= seen
+    assert {
+        np.stack([batch.obs["obs"][row], batch.next_obs["obs"][row]]).tobytes() for row in np.flatnonzero(batch.valid)
+    } <= seen
 
 
 @pytest.mark.parametrize(("recency", "count"), [(0.0, 3), (0.0, 20), (1.0, 20)])
@@ -76,7 +91,9 @@ def test_rows_are_drawn_by_their_age(recency, count):
     replay, stored = filled(env, 22, collect(env, count)), min(3 * count, 10)
     index, weight = replay.sample(jax.random.key(0), 40_000, recency)
     places = np.asarray(replay.rows.obs["obs"][index, 1], int) - (3 * count - stored)
-    np.testing.assert_allclose(np.bincount(places) / 40_000, np.diff(np.linspace(0, 1, stored + 1) ** (1 + recency)), atol=0.01)
+    np.testing.assert_allclose(
+        np.bincount(places) / 40_000, np.diff(np.linspace(0, 1, stored + 1) ** (1 + recency)), atol=0.01
+    )
     assert (weight == 1).all()
 
 

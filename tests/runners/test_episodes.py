@@ -15,7 +15,9 @@ from canter.experiment.evaluation import Evaluator
 from canter.runners.episodes import EpisodeCounter, EpisodeWindow, Finished
 
 
-@given(st.lists(st.tuples(st.integers(0, 6), st.sampled_from(["T", "L", ""])), min_size=1, max_size=8), st.integers(1, 7))
+@given(
+    st.lists(st.tuples(st.integers(0, 6), st.sampled_from(["T", "L", ""])), min_size=1, max_size=8), st.integers(1, 7)
+)
 def test_episodes_add_up_across_rollouts_and_abandoned_ones_are_dropped(episodes, length):
     text = "".join("F" + "." * plain + ending for plain, ending in episodes) + "F"
     counter, returns = EpisodeCounter(1), []
@@ -47,7 +49,14 @@ class Unlucky(Slider):
 
 
 def test_half_of_4096_envs_fail_early():
-    run = train(Unlucky, steps=250_000, num_envs=4096, agent={"rollout": 5, "minibatch_size": 20_480, "epochs": 1}, stop_at_return=11.5, log_every=1)
+    run = train(
+        Unlucky,
+        steps=250_000,
+        num_envs=4096,
+        agent={"rollout": 5, "minibatch_size": 20_480, "epochs": 1},
+        stop_at_return=11.5,
+        log_every=1,
+    )
     assert {row["episode_return"] for row in run.metrics[3:]} == {(2 + 20) / 2}
     assert run.missed_return
 
@@ -62,9 +71,19 @@ def evaluate(env, episodes, **options):
 
 
 def test_evaluation_does_not_favour_short_episodes():
-    env = make_env(SyncVectorEnv([functools.partial(lambda length: constant_reward(Counter(length)), length) for length in (1, 100)]))
+    env = make_env(
+        SyncVectorEnv(
+            [functools.partial(lambda length: constant_reward(Counter(length)), length) for length in (1, 100)]
+        )
+    )
     assert evaluate(env, 10)["mean_return"] == 50.5
-    assert evaluate(env, 3, max_steps=40) == {"mean_return": 14, "std_return": pytest.approx(338**0.5), "episodes": 3, "mean_length": 14, "cut_off": 1}
+    assert evaluate(env, 3, max_steps=40) == {
+        "mean_return": 14,
+        "std_return": pytest.approx(338**0.5),
+        "episodes": 3,
+        "mean_length": 14,
+        "cut_off": 1,
+    }
 
 
 class Lives(gymnasium.Wrapper):

@@ -132,7 +132,10 @@ class Agent(Learner):
         row = sum(leaf.size * leaf.storage.itemsize for leaf in spec.observation.leaves) + 4 * spec.codec.size + 16
         rollout = f"a rollout of {slots:,} envs by {self.horizon:,} steps (num_envs, agent.rollout)"
         # Each is there several times over: as gradients and moments, or as normalised and shuffled copies.
-        return {f"a network of {weights:,} weights (agent.network)": 32 * weights, rollout: 4 * row * slots * self.horizon}
+        return {
+            f"a network of {weights:,} weights (agent.network)": 32 * weights,
+            rollout: 4 * row * slots * self.horizon,
+        }
 
     @property
     def stepper(self) -> Optimizer:

@@ -80,11 +80,11 @@ class OnPolicy(Agent):
     """With `random_shift`, the weight of the loss that keeps outputs the same on shifted images."""
     schedule: Literal["constant", "linear", "adaptive"] = "constant"
     """`linear` falls towards zero at the step budget; `adaptive` steers the policy's rate to `target_kl`."""
-    min_learning_rate: NonNegative = 1e-5
+    min_learning_rate: NonNegative = 2e-5
     """The floor of both schedules."""
-    max_learning_rate: Positive = 1e-2
-    """The ceiling of the adaptive schedule."""
-    target_kl: Positive = 0.02
+    max_learning_rate: Positive | None = None
+    """The ceiling of the adaptive schedule; by default `learning_rate`."""
+    target_kl: Positive = 0.03
     """The rate falls by a factor of 1.5 above twice this KL, and rises below half of it."""
     final_target_kl: Positive | None = None
     """Move `target_kl` linearly to this value by the step budget."""
@@ -95,7 +95,7 @@ class OnPolicy(Agent):
     critic_network: Network | None = None
     """The critic's network, if it differs from `network`."""
     critic_learning_rate: Positive | None = None
-    """The separate critic's own rate, which only the linear schedule changes. By default it follows the policy's."""
+    """A separate critic's rate; by default `learning_rate`. The adaptive schedule leaves it alone."""
     memory_size: Width = 64
     """The width of each recurrent layer."""
     memory_layers: Annotated[int, Between(1, 16)] = 1
@@ -152,8 +152,6 @@ class OnPolicy(Agent):
             raise CanterError(
                 "agent.action_bins needs finite action bounds. Bound the action space, or set it to null."
             )
-        if self.schedule == "adaptive" and self.min_learning_rate > self.max_learning_rate:
-            raise CanterError("agent.min_learning_rate must not exceed agent.max_learning_rate.")
         self._check_std(self.initial_std)
         return dataclasses.replace(agent, rollout=rollout, minibatch_size=minibatch, sequence_length=length)
 

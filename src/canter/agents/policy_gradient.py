@@ -210,8 +210,8 @@ class PolicyGradient(OnPolicy):
     def descend(self, training: Training, batch: Samples, clock: Clock, key: Array) -> tuple[Training, Metrics]:
         """One gradient step."""
         gradients, metrics = jax.grad(self.loss, has_aux=True)(training.model, batch, key)
-        critic_rate = (
-            training.rate if self.critic_learning_rate is None else self._scheduled(self.critic_learning_rate, clock)
+        critic_rate = self._scheduled(
+            self.learning_rate if self.critic_learning_rate is None else self.critic_learning_rate, clock
         )
         inputs = (
             self.optimized_parts(training.model),
@@ -274,10 +274,9 @@ class PolicyGradient(OnPolicy):
             if self.final_target_kl is None
             else schedules.linear(self.target_kl, self.final_target_kl, clock.progress)
         )
+        ceiling = self.learning_rate if self.max_learning_rate is None else self.max_learning_rate
         return training._replace(
-            rate=schedules.steer(
-                training.rate, kl=kl, target=target, low=self.min_learning_rate, high=self.max_learning_rate
-            )
+            rate=schedules.steer(training.rate, kl=kl, target=target, low=self.min_learning_rate, high=ceiling)
         )
 
 

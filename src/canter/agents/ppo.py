@@ -24,6 +24,7 @@ class PPO(PolicyGradient):
     smooth_clip: bool = False
     """Clip the ratio with a sigmoid."""
 
+    learning_rate: Positive = 2e-3
     epochs: Annotated[int, Between(1, 1000)] = 4
     recompute_advantages: bool = True
     optimizer: str | Callable[..., Any] = "soap"

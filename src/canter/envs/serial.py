@@ -50,7 +50,9 @@ def describe(env: Env) -> Spec:
     limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
     rewards = int(np.prod(getattr(find(env, "reward_space"), "shape", ())))
     spec = Spec(observation, action, rewards, min(limits, default=None))
-    if type(env) is gymnasium.wrappers.FrameStackObservation and isinstance(env.observation_space, gymnasium.spaces.Box):
+    if type(env) is gymnasium.wrappers.FrameStackObservation and isinstance(
+        env.observation_space, gymnasium.spaces.Box
+    ):
         repeats = env.padding_type == "reset"
         if not spec.masked and (repeats or not np.any(env.padding_value)):
             return dataclasses.replace(spec, frame_stack=env.stack_size, zero_padded=not repeats)

@@ -5,6 +5,7 @@ import concurrent.futures
 import dataclasses
 import functools
 import re
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,8 @@ class Saver:
         self._replay_folder = run / folder.CHECKPOINTS / REPLAY
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "canter-saver")
         self._writes: collections.deque[concurrent.futures.Future[None]] = collections.deque()
+        self.spent = 0.0
+        """The seconds for which saving has held training up."""
         self._failed = False
         self._segments: list[dict[str, Any]] = []
         self._saved_head = np.zeros(runner.env.num_envs, np.int32)
@@ -62,7 +65,9 @@ class Saver:
         """To be called after each iteration."""
         self.wait(backlog=4)
         if self.runner.env_steps - self._saved_steps >= self._segment_steps:
+            began = time.perf_counter()
             self._save_segment(self.runner.state.replay)
+            self.spent += time.perf_counter() - began
 
     def _save_segment(self, replay: Replay) -> None:
         arrays, head = segments.extract(replay, self._saved_head), np.array(replay.head)
@@ -88,7 +93,7 @@ class Saver:
         self, kind: str, steps: int, record: Mapping[str, Any], before: Callable[[], None], mid_episode: bool = True
     ) -> None:
         """`before` runs on the writing thread, ahead of the checkpoint."""
-        runner, state = self.runner, self.runner.state
+        began, runner, state = time.perf_counter(), self.runner, self.runner.state
         runner.check_weights()
         parts = {"policy": to_named(runner.policy), "learner": to_named(state.learner)}
         if kind == LATEST:
@@ -98,6 +103,7 @@ class Saver:
                 parts["replay"] = to_named(segments.without_rows(state.replay))
                 record = {**record, "segments": self._segments}
         self._submit(functools.partial(self._write, kind, steps, record, parts, before))
+        self.spent += time.perf_counter() - began
 
     def _write(
         self, kind: str, steps: int, record: Mapping[str, Any], parts: Mapping[str, Arrays], before: Callable[[], None]

@@ -93,7 +93,8 @@ class Training:
             log.warning("The envs' state was not saved, so their episodes restart.")
         self.schedule = Schedule(**record["schedule"]).towards(self.schedule.end, record["env_steps"])
         self._origin -= record["seconds"]
-        self._log_sizes, self.evaluation.spent = record["logs"], record["evaluation_seconds"]
+        self._log_sizes = record["logs"]
+        self.evaluation.spent, self.saver.spent = record["spent"]["evaluate"], record["spent"]["save"]
         self._saved_at = self._logged_at = record["env_steps"], self.seconds
         return checkpoint.path
 
@@ -146,13 +147,14 @@ class Training:
             if reason := self.stop_reason():
                 runner.catch_up(self.schedule.progress(runner.env_steps))
             steps, every = runner.env_steps, config.evaluation.every
-            evaluates = bool(reason or (every and steps // every > before // every))
-            if (evaluates or steps // config.log_every > before // config.log_every) and steps > self._logged_at[0]:
+            due = bool(reason or (every and steps // every > before // every))
+            if (due or steps // config.log_every > before // config.log_every) and steps > self._logged_at[0]:
                 row = self._row()
-                if any([callback(row, TrainedPolicy(runner.policy)) is False for callback in callbacks]):  # noqa: C419  (all are called)
-                    reason, evaluates = reason or "callback", True
-                if self.evaluation.enabled and (evaluates or self.evaluation.affordable(self.seconds)):
-                    row["eval_return"] = self._evaluate()
+                self._evaluate(row, due or self.evaluation.affordable(self.seconds))
+                answers = [callback(row, TrainedPolicy(runner.policy)) for callback in callbacks]
+                if not reason and any(answer is not None and not answer for answer in answers):
+                    reason = "callback"
+                    self._evaluate(row, "eval_return" not in row)
                 self._metrics.write(row)
                 show(row)
             for milestone in config.checkpoint.milestones:
@@ -177,14 +179,16 @@ class Training:
             **runner.diagnostics(),
             **{f"time/{name}": spent for name, spent in (runner.seconds | runner.collector.seconds).items()},
             "time/evaluate": self.evaluation.spent,
+            "time/save": self.saver.spent,
         }
 
-    def _evaluate(self) -> float:
-        self.runner.check_weights()
-        if (score := self.evaluation.score(self.runner.policy)) >= self._best:
-            self._best = score
-            self._save(BEST, self.runner.env_steps, eval_return=score)
-        return score
+    def _evaluate(self, row: dict[str, Any], wanted: bool) -> None:
+        if wanted and self.evaluation.enabled:
+            self.runner.check_weights()
+            score = row["eval_return"] = self.evaluation.score(self.runner.policy)
+            if score >= self._best:
+                self._best = score
+                self._save(BEST, self.runner.env_steps, eval_return=score)
 
     def _checkpoint(self, mid_episode: bool = True) -> None:
         if self.runner.env_steps > self._saved_at[0] or not checkpoints.listing(self.path, LATEST):
@@ -201,7 +205,7 @@ class Training:
             "spec": self.runner.env.spec.to_data(),
             "schedule": dataclasses.asdict(self.schedule),
             "logs": self._metrics.sizes,
-            "evaluation_seconds": self.evaluation.spent,
+            "spent": {"evaluate": self.evaluation.spent, "save": self.saver.spent},
         }
         self.saver.save(kind, steps, record, self._metrics.sync, mid_episode)
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -16,6 +17,8 @@ from canter.nets.layers import Linear
 from canter.nets.settings import Network
 
 Pair = tuple[int, int]
+
+_CHUNK_VALUES = 16 * 4 * 84 * 84
 
 
 def spatial_axes(leaf: Leaf) -> Pair:
@@ -49,7 +52,14 @@ class Convolution(eqx.Module):
     stride: Pair = eqx.field(static=True)
     padded: bool = eqx.field(static=True, default=False)
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array, dtype: Any = jnp.float32) -> Array:
+        """uint8 pixels are scaled to `dtype` from 0 to 1, as late as possible, since bytes are cheaper to move."""
+
+        def as_numbers(x: Array) -> Array:
+            return (
+                jax.lax.optimization_barrier(x).astype(dtype) * (1 / 255) if x.dtype == jnp.uint8 else x.astype(dtype)
+            )
+
         if self.padded:
             x = jnp.pad(x, [(0, 0), *((size // 2, size // 2) for size in self.kernel), (0, 0)])
         folds = all(size % step == 0 for size, step in zip(self.kernel, self.stride, strict=True))
@@ -57,7 +67,7 @@ class Convolution(eqx.Module):
         taps = self.kernel[0] // block_y, self.kernel[1] // block_x
         batch, height, width, channels = x.shape
         if jax.default_backend() != "cpu":
-            weight = self.linear.weight.reshape(*taps, block_y, block_x, channels, -1).swapaxes(1, 2)
+            x, weight = as_numbers(x), self.linear.weight.reshape(*taps, block_y, block_x, channels, -1).swapaxes(1, 2)
             weight = weight.reshape(*self.kernel, channels, -1).astype(x.dtype)
             x = jax.lax.conv_general_dilated(
                 x, weight, self.stride, "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
@@ -66,7 +76,7 @@ class Convolution(eqx.Module):
         height, width = height // block_y, width // block_x
         x = x[:, : height * block_y, : width * block_x].reshape(batch, height, block_y, width, block_x * channels)
         x = x.swapaxes(2, 3).reshape(batch, height, width, -1)
-        return self.linear(jnp.concatenate(_windows(x, taps, (1, 1) if folds else self.stride), -1))
+        return self.linear(as_numbers(jnp.concatenate(_windows(x, taps, (1, 1) if folds else self.stride), -1)))
 
 
 def _windows(x: Array, taps: Pair, stride: Pair) -> list[Array]:
@@ -88,11 +98,11 @@ class ResidualStage(eqx.Module):
 
     layers: tuple[Convolution, ...]
 
-    def __call__(self, x: Array) -> Array:
-        x = jnp.pad(self.layers[0](x), [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=-jnp.inf)
+    def __call__(self, x: Array, dtype: Any) -> Array:
+        x = jnp.pad(self.layers[0](x, dtype), [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=-jnp.inf)
         x = jnp.stack(_windows(x, (3, 3), (2, 2))).max(0)
         for inner, outer in (self.layers[1:3], self.layers[3:5]):
-            x = x + outer(jax.nn.relu(inner(jax.nn.relu(x))))
+            x = x + outer(jax.nn.relu(inner(jax.nn.relu(x), dtype)), dtype)
         return x
 
 
@@ -142,12 +152,28 @@ class ConvNet(eqx.Module):
             else Linear.create(height * width * channels, self.size, rng, settings.init)
         )
 
-    def __call__(self, observations: Array) -> Array:
-        x = _arrange(observations, self.leaf).astype(self.precision)
-        if self.leaf.is_image:
-            x = x * (1 / 255)
+    def _convolve(self, observations: Array, saves_patches: bool = True) -> Array:
+        def apply(index: int, stage: Convolution | ResidualStage, x: Array) -> Array:
+            return stage(jax.nn.relu(x) if index and isinstance(stage, Convolution) else x, self.precision)
+
+        x = _arrange(observations, self.leaf)
         for index, stage in enumerate(self.stages):
-            x = stage(jax.nn.relu(x) if index and isinstance(stage, Convolution) else x)
+            x = (apply if saves_patches else jax.checkpoint(apply, prevent_cse=False, static_argnums=(0,)))(
+                index, stage, x
+            )
+        return x
+
+    def __call__(self, observations: Array) -> Array:
+        batch = len(observations)
+        chunks = min(batch, -(-observations.size // _CHUNK_VALUES)) if jax.default_backend() == "cpu" else 1
+        if chunks == 1:
+            x = self._convolve(observations)
+        else:
+            # A chunk's patches stay in the cache, and cutting them again for the gradient beats fetching them from memory.
+            padded = jnp.pad(observations, [(0, -batch % chunks)] + [(0, 0)] * len(self.leaf.shape))
+            pieces = padded.reshape(chunks, -1, *self.leaf.shape)
+            x = jax.lax.scan(lambda _, piece: (None, self._convolve(piece, saves_patches=False)), None, pieces)[1]
+            x = x.reshape(-1, *x.shape[2:])[:batch]
         if self.dense is not None:
             return jax.nn.relu(self.dense(jax.nn.relu(x).reshape(len(x), -1))).astype(jnp.float32)
         weights = jax.nn.softmax(x.astype(jnp.float32), (1, 2))

@@ -16,6 +16,21 @@ def activation(name: Activation) -> Callable[[Array], Array]:
     return getattr(jax.nn, "identity" if name == "none" else name)  # type: ignore[no-any-return]
 
 
+@jax.custom_vjp
+def _product(rows: Array, weight: Array) -> Array:
+    """JAX 0.10 has no fast CPU kernel for the transposed product in a weight's gradient, so this transposes first."""
+    return rows @ weight
+
+
+def _product_gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    (rows, weight), keep = saved, jax.lax.optimization_barrier
+    narrow = gradient.shape[1] < rows.shape[1]
+    return gradient @ weight.T, keep(keep(gradient.T) @ rows).T if narrow else keep(rows.T) @ gradient
+
+
+_product.defvjp(lambda rows, weight: (rows @ weight, (rows, weight)), _product_gradients)
+
+
 class Linear(eqx.Module):
     weight: Array
     bias: Array
@@ -41,7 +56,10 @@ class Linear(eqx.Module):
     def __call__(self, x: Array) -> Array:
         # One matrix product however many batch axes there are: gradients then need no transposes.
         rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-        outputs = jnp.dot(rows, self.weight.astype(x.dtype)) + self.bias.astype(x.dtype)[None]
+        transposes = len(rows) > 256 and jax.__version_info__ < (0, 11) and jax.default_backend() == "cpu"
+        outputs = (_product if transposes else jnp.dot)(rows, self.weight.astype(x.dtype)) + self.bias.astype(x.dtype)[
+            None
+        ]
         return outputs.reshape(*x.shape[:-1], len(self.bias))
 
 

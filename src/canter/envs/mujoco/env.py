@@ -78,10 +78,11 @@ class MujocoEnv(HostEnv):
         with np.errstate(all="ignore"):
             self._restart(self._active)
             task.act(action := np.clip(np.zeros((count, *low.shape), np.float32), low, high))
-            reward, terminated, obs = task.reward(action), task.terminated(), task.observe()
+            reward, terminated, metrics, obs = task.reward(action), task.terminated(), task.metrics(), task.observe()
         groups = obs if isinstance(obs, Mapping) else {"": obs}
         results = {
             "terminated": [terminated],
+            "metrics": metrics.values(),
             "reward": reward.values() if isinstance(reward, Mapping) else [reward],
             "observe": groups.values(),
         }
@@ -139,7 +140,8 @@ class MujocoEnv(HostEnv):
             total, terminated = np.where(first, 0.0, total), terminated & ~first
         truncated = self._age >= (task.max_episode_steps or np.inf)
         self._ended = terminated | truncated
-        return Step(self._observe(), total, terminated, truncated, first, self._active, None, terms)
+        info = {**terms, **task.metrics()}
+        return Step(self._observe(), total, terminated, truncated, first, self._active, None, info)
 
     def _simulate(self, ids: Any) -> Flags | None:
         """Steps the physics, and returns which simulations diverged, if any did."""

@@ -20,7 +20,8 @@ class MujocoTask(abc.ABC):
     """An MJCF model with an observation, a reward and an ending, each written for the whole batch in NumPy.
 
     The constructor is yours: it receives `env_kwargs`. Canter then supplies `sim`, `model`, `rng` and `dt`, and
-    calls `setup`. Attributes that are arrays or numbers are saved in checkpoints along with the simulation.
+    calls `setup`. Each step calls `act`, the physics, `reset` for the episodes that start, `reward`, `terminated`,
+    `metrics` and `observe`, in that order. Attributes that are arrays or numbers are saved in checkpoints along with the simulation.
     """
 
     model_file: str | os.PathLike[str]
@@ -73,3 +74,7 @@ class MujocoTask(abc.ABC):
     def terminated(self) -> Flags:
         """Which episodes have ended for good. The time limit is handled for you."""
         return np.zeros(self.sim.nsim, bool)
+
+    def metrics(self) -> Mapping[str, Floats]:
+        """Further values `[envs]` to sum over each episode and log."""
+        return {}

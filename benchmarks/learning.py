@@ -1,0 +1,105 @@
+"""Checks that each algorithm and preset learns, in env steps, which the machine's load cannot change.
+
+    python benchmarks/learning.py [WORD ...]
+
+runs the cases whose names contain all the words. Each result is kept as it comes.
+"""
+
+import argparse
+import dataclasses
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from common import machine, record
+
+import canter
+
+HERE = Path(__file__).parent
+SEEDS = (1, 2, 3)
+ALL_ON = {"double": True, "dueling": True, "n_step": 3, "prioritized": True, "quantiles": 32}
+ALL_OFF = {"double": False, "dueling": False, "n_step": 1, "prioritized": False, "quantiles": 1}
+CLASSIC = (("CartPole-v1", 475), ("Acrobot-v1", -100))
+
+
+@dataclasses.dataclass
+class Case:
+    """Trains with a budget of `steps` until `metric` reaches `goal`. `episode_return` counts once its window is full."""
+
+    name: str
+    env: str
+    metric: str
+    goal: float
+    steps: float
+    seeds: tuple[int, ...] = (1,)
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+CASES = [
+    Case("ppo preset", "HalfCheetah-v4", "episode_return", 4000, 8e5, SEEDS, {"algo": "ppo"}),
+    *(Case("ppo default", env, "eval_return", goal, 3e5, SEEDS) for env, goal in (*CLASSIC, ("Pendulum-v1", -200))),
+    *(
+        Case("ppo preset", f"{task}-v4", "episode_return", goal, 2e6, settings={"algo": "ppo"})
+        for task, goal in (
+            ("InvertedPendulum", 1000),
+            ("InvertedDoublePendulum", 9300),
+            ("Reacher", -4.5),
+            ("Swimmer", 117),
+        )
+    ),
+    *(
+        Case("sac preset", env, "episode_return", goal, 4e5, SEEDS, {"algo": "sac"})
+        for env, goal in (("Hopper-v4", 2500), ("Walker2d-v4", 3500))
+    ),
+    Case(
+        "sac sample-efficient", "HalfCheetah-v4", "episode_return", 10_000, 1e6, settings={"preset": "sample-efficient"}
+    ),
+    *(
+        Case(name, env, "eval_return", goal, 2e5, SEEDS, settings)
+        for name, settings in (
+            ("dqn all on", {"algo": "dqn", "agent": ALL_ON}),
+            ("dqn all off", {"algo": "dqn", "agent": ALL_OFF}),
+            ("sac discrete", {"algo": "sac"}),
+        )
+        for env, goal in CLASSIC
+    ),
+]
+
+
+def run(case: Case, seed: int) -> dict[str, Any]:
+    def short_of_goal(row: dict[str, Any], _: Any) -> bool:
+        return row.get("eval_return", -float("inf")) < case.goal
+
+    if case.metric == "episode_return":
+        stop: dict[str, Any] = {"stop_at_return": case.goal, "evaluation": {"budget": 0}}
+    else:
+        stop = {"callbacks": [short_of_goal], "evaluation": {"every": case.steps // 20, "episodes": 32}}
+    with tempfile.TemporaryDirectory() as folder:
+        result = canter.train(
+            case.env, steps=case.steps, seed=seed, out=folder, quiet=True, threads=1, **stop, **case.settings
+        )
+    last = result.metrics[-1]
+    reached = last[case.metric] >= case.goal and not result.missed_return
+    figures = {
+        "reached_at": last["env_steps"] if reached else None,
+        **{name: round(last[name], 1) for name in ("episode_return", "eval_return")},
+    }
+    return {
+        "case": case.name,
+        "env": Path(case.env).name,
+        "seed": seed,
+        "metric": case.metric,
+        "goal": case.goal,
+        "budget": int(case.steps),
+        **figures,
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("words", nargs="*")
+    words = parser.parse_args().words
+    for case in CASES:
+        for seed in case.seeds:
+            if all(word in f"{case.name} {case.env} seed{seed}" for word in words):
+                record("learning", run(case, seed) | machine(), ("case", "env", "seed"))

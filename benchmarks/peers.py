@@ -1,0 +1,160 @@
+"""Times one peer, in the peers' own environment, and prints the result as JSON. `speed.py` calls it."""
+
+import json
+import sys
+import tempfile
+import time
+from typing import Any
+
+import numpy as np
+
+
+def envpool_stepping(task: str, envs: int, seconds: float, pinned: bool, batch: int) -> float:
+    """Steps a second with random actions. With `batch` below `envs`, envpool runs asynchronously."""
+    import envpool
+
+    pool = envpool.make_gymnasium(
+        task, num_envs=envs, batch_size=batch, num_threads=2, thread_affinity_offset=0 if pinned else -1
+    )
+    space = pool.action_space
+    actions = np.random.default_rng(0).uniform(space.low, space.high, (100, batch, *space.shape))
+    pool.async_reset()
+    began, calls, steps = time.perf_counter(), 0, 0
+    while time.perf_counter() - began < seconds:
+        info = pool.recv()[-1]
+        pool.send(actions[calls % 100], info["env_id"])
+        calls, steps = calls + 1, steps + int((info["elapsed_step"] > 0).sum())
+    return steps / (time.perf_counter() - began)
+
+
+def rl_games_ppo(
+    task: str, settings: dict[str, Any], epochs: int, threads: int, pinned: bool
+) -> list[tuple[float, float]]:
+    """Steps and seconds after each epoch."""
+    from rl_games.common.algo_observer import AlgoObserver
+    from rl_games.torch_runner import Runner
+
+    rows = []
+
+    class Timer(AlgoObserver):
+        def after_print_stats(self, frame: int, epoch: int, seconds: float) -> None:
+            rows.append((frame, time.perf_counter()))
+
+    constant = {"name": "const_initializer", "val": 0}
+    head = {
+        "mu_activation": "None",
+        "sigma_activation": "None",
+        "mu_init": {"name": "default"},
+        "sigma_init": constant,
+        "fixed_sigma": True,
+    }
+    mlp = {"units": settings["hidden"], "activation": "elu", "initializer": {"name": "default"}}
+    network = {"name": "actor_critic", "separate": False, "space": {"continuous": head}, "mlp": mlp}
+    if settings.get("memory"):
+        network["rnn"] = {"name": settings["memory"], "units": 64, "layers": 1}
+    switches = (
+        "normalize_input",
+        "normalize_value",
+        "value_bootstrap",
+        "normalize_advantage",
+        "use_smooth_clamp",
+        "truncate_grads",
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        config = dict.fromkeys(switches, True) | {
+            "name": "benchmark",
+            "train_dir": folder,
+            "device": "cpu",
+            "env_name": "envpool",
+            "env_config": {
+                "env_name": task,
+                "env_type": "gymnasium",
+                "num_threads": 2,
+                "thread_affinity_offset": 0 if pinned else -1,
+            },
+            "reward_shaper": {"scale_value": settings["reward_scale"]},
+            "gamma": 0.99,
+            "tau": 0.95,
+            "learning_rate": 5e-4,
+            "lr_schedule": "adaptive",
+            "kl_threshold": 0.008,
+            "grad_norm": 1.0,
+            "entropy_coef": 0.0,
+            "e_clip": 0.2,
+            "clip_value": False,
+            "num_actors": 64,
+            "horizon_length": settings["rollout"],
+            "seq_length": 16,
+            "minibatch_size": 2048,
+            "mini_epochs": 5,
+            "critic_coef": settings["value_coef"],
+            "bounds_loss_coef": 0.0,
+            "max_epochs": epochs,
+            "torch_compile": False,
+        }
+        params = {
+            "seed": 5,
+            "algo": {"name": "a2c_continuous"},
+            "model": {"name": "continuous_a2c_logstd"},
+            "torch_threads": threads,
+        }
+        runner = Runner(Timer())
+        runner.load({"params": params | {"network": network, "config": config}})
+        runner.run({"train": True})
+    return rows
+
+
+def baselines(
+    library: str, algo: str, env: Any, settings: dict[str, Any], steps: int, threads: int
+) -> list[tuple[float, float]]:
+    """Steps and seconds of SB3 or SBX after each rollout. `env` is an id and a count, and maybe the class of vector env."""
+    import importlib
+
+    import torch
+    from stable_baselines3.common import callbacks, env_util, vec_env
+
+    torch.set_num_threads(threads)
+    rows = []
+
+    class Timer(callbacks.BaseCallback):
+        def _on_step(self) -> bool:
+            return True
+
+        def _on_rollout_start(self) -> None:
+            rows.append((self.num_timesteps, time.perf_counter()))
+
+    batch = env_util.make_vec_env(env[0], env[1], vec_env_cls=getattr(vec_env, env[2]))
+    getattr(importlib.import_module(library), algo)("MlpPolicy", batch, device="cpu", **settings).learn(steps, Timer())
+    batch.close()
+    return rows
+
+
+def torch_nature_cnn(batch: int, repeats: int) -> float:
+    """The least seconds for a gradient and an Adam step, over both memory layouts."""
+    import torch
+    from torch import nn
+
+    times = []
+    for layout in (torch.contiguous_format, torch.channels_last):
+        layers = [
+            nn.Conv2d(4, 32, 8, 4),
+            nn.Conv2d(32, 64, 4, 2),
+            nn.Conv2d(64, 64, 3),
+            nn.Sequential(nn.Flatten(), nn.Linear(3136, 512)),
+        ]
+        net = nn.Sequential(*(part for layer in layers for part in (layer, nn.ReLU()))).to(memory_format=layout)
+        optimizer, frames = (
+            torch.optim.Adam(net.parameters()),
+            torch.randint(256, (batch, 4, 84, 84), dtype=torch.uint8),
+        )
+        for _ in range(repeats):
+            began = time.perf_counter()
+            optimizer.zero_grad()
+            net(frames.contiguous(memory_format=layout) / 255).square().mean().backward()
+            optimizer.step()
+            times.append(time.perf_counter() - began)
+    return min(times)
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(globals()[sys.argv[1]](*json.loads(sys.argv[2]))))
