@@ -63,6 +63,22 @@ CASES = [
         )
         for env, goal in CLASSIC
     ),
+    Case(
+        "memory lstm",
+        f"{HERE}/tasks.py:blind_cartpole",
+        "eval_return",
+        475,
+        5e5,
+        settings={"agent": {"memory": "lstm"}},
+    ),
+    Case("memory none", f"{HERE}/tasks.py:blind_cartpole", "eval_return", 475, 5e5),
+    Case("dm_control preset", "CheetahRun-v1", "episode_return", 685, 1e7),
+    Case("dm_control preset", "WalkerWalk-v1", "episode_return", 917, 1e7),
+    *(
+        Case(f"pixels {algo}", f"{HERE}/tasks.py:Catch", "eval_return", 0.9, 1e5, settings={"algo": algo})
+        for algo in ("ppo", "dqn")
+    ),
+    Case("playground default", "playground/CartpoleBalance", "episode_return", 900, 1.5e6),
 ]
 
 

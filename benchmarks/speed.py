@@ -50,7 +50,8 @@ def compare(case: str, ours: float, **theirs: float) -> dict[str, Any]:
 
 def stepping(python: str) -> Rows:
     """Real steps a second of 64 envs under random actions, with observations, rewards and resets."""
-    from canter.envs.source import Resources, find_env
+    from canter.envs.lookup import find_env
+    from canter.envs.source import Resources
 
     ratios = []
     for task in LOCOMOTION:
@@ -245,7 +246,8 @@ def replay(_: str) -> Rows:
 
     from canter.agents.sac import SAC
     from canter.core.types import Clock
-    from canter.envs.source import Resources, find_env
+    from canter.envs.lookup import find_env
+    from canter.envs.source import Resources
     from canter.experiment.runtime import configure_jax
     from canter.runners.actor import draw_keys
     from canter.runners.host import HostRunner

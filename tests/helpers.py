@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -16,7 +17,8 @@ import canter
 from canter.agents import agent_class
 from canter.core.settings import build, merge
 from canter.core.types import Step
-from canter.envs.source import Resources, find_env
+from canter.envs.lookup import find_env
+from canter.envs.source import Resources
 from canter.runners.actor import Actor, draw_keys
 from canter.runners.collector import Collector
 from canter.runners.host import HostRunner
@@ -126,3 +128,11 @@ def rows(text, rewards=None):
     flags = [np.isin(marks, list(letters)) for letters in ("TBtb", "LBlb", "Ftlb")]
     reward = np.ones(marks.shape, np.float32) if rewards is None else np.array(rewards, np.float32)[:, None]
     return Step({}, reward, *flags, marks != "_")
+
+
+def wait_for_new_rows(process, known=0):
+    deadline, rows = time.monotonic() + 120, Path("run/metrics.jsonl")
+    while not (rows.exists() and rows.read_bytes().count(b"\n") > known + 2):
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

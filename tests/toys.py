@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from canter import MujocoTask
+from canter import JaxEnv, MujocoTask
 from canter.core.types import HostEnv
 from canter.envs.mujoco.env import MujocoEnv
 from canter.envs.spaces import convert_space
@@ -171,3 +171,32 @@ class Switch(HostEnv):
 
     def step(self, action):
         return self.inner.step({"obs": action["obs"][:, None].astype(np.float32)})
+
+
+class Sign(JaxEnv):
+    """`Guess` in JAX, with a time limit. It counts its steps in its state, and reports the count and the progress."""
+
+    observation_space, max_episode_steps = box(2), 4
+
+    def __init__(self, discrete=True, fault=None):
+        self.action_space, self.fault = action_space(discrete), fault
+
+    def show(self, key, count, progress):
+        import jax
+
+        number = jax.random.uniform(key, minval=-1, maxval=1)
+        obs = jax.numpy.array([number + 0.5 * jax.numpy.sign(number), 7])
+        return {"obs": obs, "count": count, "progress": progress}, obs
+
+    def reset(self, key):
+        return self.show(key, 0, 0.0)
+
+    def with_progress(self, state, progress):
+        return state | {"progress": progress}
+
+    def step(self, state, action, key):
+        reward = 1.0 * ((action.sum() > 0) == (state["obs"][0] > 0))
+        if self.fault:
+            reward /= state["obs"][0] < self.fault
+        state, obs = self.show(key, state["count"] + 1, state["progress"])
+        return state, obs, reward, False, False, {"count": state["count"], "progress": state["progress"] / 4}

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 __all__ = [
     "CanterError",
+    "JaxEnv",
     "MujocoTask",
     "Run",
     "TrainedPolicy",
@@ -16,18 +17,21 @@ __all__ = [
 ]  # `eval` and `list` would hide builtins
 
 if TYPE_CHECKING:
-    from canter.api import Run, load, resume, train
     from canter.api import evaluate as eval  # noqa: F401
+    from canter.api import load, resume, train
     from canter.catalog import catalog as list  # noqa: F401
     from canter.core.errors import CanterError
+    from canter.envs.jax_env import JaxEnv
     from canter.envs.mujoco.task import MujocoTask
+    from canter.experiment.launch import Run
     from canter.experiment.policy import TrainedPolicy
     from canter.inspection import check
 
 _HOMES = {
     "CanterError": "core.errors.CanterError",
+    "JaxEnv": "envs.jax_env.JaxEnv",
     "MujocoTask": "envs.mujoco.task.MujocoTask",
-    "Run": "api.Run",
+    "Run": "experiment.launch.Run",
     "TrainedPolicy": "experiment.policy.TrainedPolicy",
     "check": "inspection.check",
     "eval": "api.evaluate",

@@ -1,44 +1,27 @@
 """The commands as functions."""
 
 import contextlib
-import dataclasses
-import functools
 import os
-import shlex
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from canter import request
 from canter.core.errors import CanterError
 from canter.core.machine import usable_cores
-from canter.core.settings import Count, Natural, Steps, build, convert, to_data
-from canter.envs.source import EnvSource, Resources, find_env, stored_env
-from canter.experiment import checkpoints, evaluation, files, folder, progress, runtime
+from canter.core.settings import Between, Count, Natural, Steps, build, convert
+from canter.envs.lookup import find_env, stored_env
+from canter.envs.source import Resources
+from canter.experiment import evaluation, folder, runtime
 from canter.experiment.config import Config
-from canter.experiment.plan import make_plan
+from canter.experiment.launch import Job, Options, Run, launch
 from canter.experiment.policy import TrainedPolicy, load_policy
-from canter.experiment.signals import deferred_signals
-from canter.experiment.training import Callback, Training
-from canter.runners.host import HostRunner
+from canter.experiment.training import Callback
+from canter.runners.placement import Placement, join_cluster
+from canter.seeds import MOST_SEEDS, train_seeds
 
 PathLike = str | os.PathLike[str]
-
-
-@dataclasses.dataclass(frozen=True)
-class Run:
-    """A run that has ended."""
-
-    path: Path
-    policy: TrainedPolicy = dataclasses.field(repr=False)
-    """The latest policy."""
-    reason: str
-    """What ended it: `steps`, `stop_at_return`, `max_seconds` or `callback`."""
-    missed_return: bool
-    """Whether it ended short of a `stop_at_return`."""
-    metrics: list[dict[str, Any]] = dataclasses.field(repr=False)
-    """The rows of `metrics.jsonl`."""
 
 
 def train(
@@ -56,12 +39,17 @@ def train(
     force: bool = False,
     callbacks: Sequence[Callback] = (),
     quiet: bool = False,
+    seeds: int | None = None,
+    devices: int | None = None,
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
     **settings: Any,
-) -> Run:
-    """Trains a policy, and keeps the run in a folder.
+) -> Any:
+    """Trains a policy in a run folder. Returns the `Run`, or with `seeds` a list of them.
 
     Args:
-        env: An id, a config file, `file.py:Name`, a class, a factory, a `VectorEnv` or a `MujocoTask`.
+        env: An id, a config file, `file.py:Name`, a class, a factory, a `VectorEnv`, a `MujocoTask` or a `JaxEnv`.
         algo: The algorithm. By default the preset's, or else ppo.
         steps: The env steps to train for. By default the preset or the algorithm decides.
         seed: The seed of all randomness; 0 by default.
@@ -74,23 +62,41 @@ def train(
         force: Resume even though the settings or the env have changed.
         callbacks: Functions of each row of metrics and the current policy. One that returns False ends the run.
         quiet: Print no progress.
+        seeds: Train this many independent runs, from `seed` on, each in a folder under `out`.
+        devices: Spread the run over this many of this machine's devices.
+        coordinator: To spread the run over several processes, the `host:port` of the first.
+        processes: How many such processes there are.
+        process_id: Which one this is, from 0.
         **settings: Any other key of the config, such as `stop_at_return` or `env_kwargs`.
     """
-    began = time.perf_counter()
-    runtime.configure_jax()
+    options = _options(force, callbacks, quiet, devices, coordinator, processes, process_id)
     given = {"algo": algo, "steps": steps, "seed": seed, "out": out, "num_envs": num_envs, "agent": agent, **settings}
     wanted = request.gather(env, given, set, network)
     if resume_if_exists and wanted.out is None:
         raise CanterError("--resume-if-exists needs --out, to know which run to look for.")
-    resuming = resume_if_exists and wanted.out is not None and folder.is_run(wanted.out)
-    if wanted.out is not None and not resuming:
-        folder.require_unused(wanted.out)
-    config, source = request.resolve(
-        wanted, files.read_yaml(wanted.out / folder.CONFIG) if resuming and wanted.out else None
+    if seeds is not None:
+        count = convert(Annotated[int, Between(1, MOST_SEEDS)], seeds, "seeds")
+        return train_seeds(wanted, count, resume_if_exists, options)
+    job = (
+        Job(request.resolve(wanted), wanted.out, False)
+        if options.placement.process
+        else request.job(wanted, resume_if_exists)
     )
-    return _execute(
-        config, source, wanted.out, resuming=resuming, force=force, callbacks=callbacks, quiet=quiet, began=began
-    )
+    return launch([job], request.source_of(wanted, job.config), options)[0]
+
+
+def _options(
+    force: bool, callbacks: Any, quiet: bool, devices: Any, coordinator: Any, processes: Any, process_id: Any
+) -> Options:
+    """Where a run trains is never stored in it, so a run folder cannot make anyone connect anywhere."""
+    began = time.perf_counter()
+    runtime.configure_jax()
+    if (coordinator, processes, process_id) != (None, None, None):
+        if None in (coordinator, processes, process_id):
+            raise CanterError("--coordinator, --processes and --process-id go together.")
+        join_cluster(coordinator, convert(Count, processes, "processes"), convert(Natural, process_id, "process_id"))
+    placement = Placement.create(convert(Count | None, devices, "devices"))
+    return Options(force, [callbacks] if callable(callbacks) else callbacks, quiet, placement, began)
 
 
 def resume(
@@ -105,6 +111,10 @@ def resume(
     force: bool = False,
     callbacks: Sequence[Callback] = (),
     quiet: bool = False,
+    devices: int | None = None,
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
 ) -> Run:
     """Goes on with a run from its latest checkpoint.
 
@@ -117,99 +127,17 @@ def resume(
         network: The run's network again, if it is your own code.
         set: Settings to change, by their dotted keys. Most also need `force`.
         force: Go on even though the settings or the env have changed.
-        callbacks: As for `train`.
-        quiet: Print no progress.
+
+    The other arguments are those of `train`.
     """
-    began, path = time.perf_counter(), Path(run).expanduser()
-    runtime.configure_jax()
+    options, path = (
+        _options(force, callbacks, quiet, devices, coordinator, processes, process_id),
+        Path(run).expanduser(),
+    )
     folder.require_run(path)
-    config, source = request.recall(
-        path, {"steps": steps, "stop_at_return": stop_at_return, "max_seconds": max_seconds}, set, env, network
-    )
-    return _execute(config, source, path, resuming=True, force=force, callbacks=callbacks, quiet=quiet, began=began)
-
-
-def _execute(
-    config: Config,
-    source: EnvSource,
-    path: Path | None,
-    *,
-    resuming: bool,
-    force: bool,
-    callbacks: Sequence[Callback],
-    quiet: bool,
-    began: float,
-) -> Run:
-    say = (lambda _: None) if quiet else functools.partial(print, flush=True)
-    callbacks = [callbacks] if callable(callbacks) else callbacks
-    with contextlib.ExitStack() as stack:
-        stop = stack.enter_context(deferred_signals())
-        stack.enter_context(runtime.training_context(config.debug))
-        plan = stack.enter_context(make_plan(config, source))
-        config = plan.config
-        state = plan.initial_state(inherit=not (resuming and path and checkpoints.listing(path, checkpoints.LATEST)))
-        runner = stack.enter_context(
-            contextlib.closing(HostRunner(plan.env, plan.agent, state, config.seed, config.overlap))
-        )
-        del state
-        runner.restart_episodes()
-
-        with _explained(path or Path("runs")):
-            path = path or folder.new_folder(source.name, config.algo)
-            path.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(folder.locked(path))
-            training = Training(plan, path, runner, began)
-            if resuming:
-                training.resume(force)
-            else:
-                folder.require_unused(path)  # another process may have used it since the first look
-            folder.write_config(path, to_data(config))
-            preset = f", preset {config.preset}" if config.preset else ""
-            verb = f"Resuming at {runner.env_steps:,} of" if resuming else "Training for"
-            say(
-                f"{verb} {config.steps:,} steps: {source.name} with {config.algo}{preset}, {config.num_envs:,} envs on {config.sim}, in {path}"
-            )
-            runtime.notice_unused_gpu()
-            if config.evaluation.episodes and not source.repeatable:
-                say(
-                    "An env that is already built cannot be copied, so there is no evaluation. Pass a class or a factory to get it."
-                )
-            with (
-                contextlib.nullcontext(lambda _: None)
-                if quiet
-                else progress.display(runner.env_steps, training.schedule.end) as show
-            ):
-                reason = training.run(callbacks, show, stop)
-
-    code = f" --env {shlex.quote(config.env)}" if ":" in config.env else ""
-    if reason is None:
-        say(f"Saved at {runner.env_steps:,} steps. To go on: canter resume {shlex.quote(str(path))}{code}")
-        raise stop.exception()
-    missed = config.stop_at_return is not None and reason != "stop_at_return"
-    run = Run(path, TrainedPolicy(runner.policy), reason, missed, folder.read_metrics(path))
-    say(progress.closing_line(runner.env_steps, training.seconds, runner.window.mean("episode_return"), path))
-    if run.missed_return:
-        say(f"It did not reach a return of {config.stop_at_return:g} over a full window of episodes.")
-    say(
-        f"Next: canter eval {shlex.quote(str(path))}{code or (' --env file.py:Name' if config.env.startswith('<') else '')}"
-    )
-    return run
-
-
-@contextlib.contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    """A full disk or a folder that cannot be written is the user's to fix."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in files.WRITE_ERRORS or hasattr(error, "__notes__"):  # an env's own errors carry a note
-            raise
-        cure = (
-            f"Earlier checkpoints are safe: make room, then run `canter resume {path}`."
-            if folder.is_run(path)
-            else "Choose another --out."
-        )
-        raise CanterError(f"Cannot write in {path}: {error.strerror}. {cure}") from error
+    limits = {"steps": steps, "stop_at_return": stop_at_return, "max_seconds": max_seconds}
+    config, source = request.recall(path, limits, set, env, network)
+    return launch([Job(config, path, True)], source, options)[0]
 
 
 def load(run: PathLike, which: str | int = "latest", *, network: Any = None) -> TrainedPolicy:

@@ -29,6 +29,7 @@ _TRAIN_FLAGS = (
     "init_std",
     "threads",
 )
+_SPREAD = ("devices", "coordinator", "processes", "process_id")
 _SWITCHES = ("debug", "resume_if_exists", "force", "quiet", "json", "stochastic")
 _HELP = {
     "out": "The run folder. By default a new dated one under runs/.",
@@ -37,6 +38,11 @@ _HELP = {
     "set": "Any setting, such as agent.gamma=0.995 or env_kwargs.NAME=VALUE. docs/config.md lists them.",
     "resume_if_exists": "Go on with the run in --out, if there is one.",
     "force": "Resume even though the settings or the env have changed.",
+    "seeds": "Train this many independent runs, from --seed on, each in a folder under --out.",
+    "devices": "Spread the run over this many of this machine's devices.",
+    "coordinator": "To spread the run over several processes, the host:port of the first.",
+    "processes": "How many such processes there are.",
+    "process_id": "Which one this is, from 0.",
     "quiet": "Print no progress.",
     "json": "Print the result as JSON.",
     "episodes": "How many episodes to play; 10 by default.",
@@ -50,12 +56,12 @@ _COMMANDS: dict[str, tuple[str, tuple[str, str] | None, tuple[str, ...]]] = {
     "train": (
         "Train a policy.",
         _ENV,
-        (*_TRAIN_FLAGS, "out", "network", "set", "resume_if_exists", "force", "debug", "quiet"),
+        (*_TRAIN_FLAGS, "out", "network", "set", "resume_if_exists", "force", "debug", "quiet", "seeds", *_SPREAD),
     ),
     "resume": (
         "Go on with a run; --steps is the new total.",
         _RUN,
-        ("steps", "stop_at_return", "max_seconds", "env", "network", "set", "force", "quiet"),
+        ("steps", "stop_at_return", "max_seconds", "env", "network", "set", "force", "quiet", *_SPREAD),
     ),
     "eval": (
         "Score a run's policy.",
@@ -157,7 +163,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     if command in ("train", "resume"):
-        return MISSED_RETURN if result.missed_return else 0
+        return (
+            MISSED_RETURN if any(run.missed_return for run in (result if isinstance(result, list) else [result])) else 0
+        )
     if as_json:
         print(json.dumps(result))
     else:

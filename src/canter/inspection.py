@@ -1,17 +1,18 @@
 """`canter check`: would this run?"""
 
-import contextlib
 from typing import Any
 
+import jax
 import numpy as np
 
 from canter import request
 from canter.core.settings import to_data
 from canter.core.spaces import Space
-from canter.experiment import folder, runtime
+from canter.experiment import runtime
 from canter.experiment.plan import make_plan
-from canter.runners.actor import draw_keys
-from canter.runners.host import HostRunner
+from canter.runners.actor import Actor, draw_keys
+from canter.runners.collector import Collector
+from canter.runners.placement import Placement
 
 _TRIAL_STEPS = 32
 
@@ -33,14 +34,15 @@ def check(
     """
     runtime.configure_jax()
     wanted = request.gather(env, {"algo": algo, **settings}, set, network)
-    if wanted.out is not None:
-        folder.require_unused(wanted.out)
-    with make_plan(*request.resolve(wanted)) as plan:
-        state = plan.initial_state(inherit=True)
-        with contextlib.closing(HostRunner(plan.env, plan.agent, state, plan.config.seed, overlap=False)) as runner:
-            runner.restart_episodes()
-            keys, collector = draw_keys(np.random.default_rng(0), _TRIAL_STEPS), runner.collector
-            collector.collect(runner.weights, keys)
+    config = request.job(wanted, resume_if_exists=False).config
+    with make_plan(config, request.source_of(wanted, config), Placement()) as plan:
+        policy = plan.agent.policy(plan.initial_state(inherit=True))
+        collector, weights = Collector(plan.env, Actor(policy, "sample")), jax.tree.leaves(policy)
+        keys = draw_keys(np.random.default_rng(0), _TRIAL_STEPS)
+        collector.reset(config.seed)
+        collector.collect(weights, keys[:1])  # compiles
+        collector.seconds.clear()
+        collector.collect(weights, keys)
         return {
             "config": to_data(plan.config),
             "observation": _describe(plan.env.spec.observation),

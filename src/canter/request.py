@@ -12,9 +12,11 @@ from canter import presets
 from canter.agents import ALGORITHMS, agent_class
 from canter.core.errors import CanterError
 from canter.core.settings import PYTHON_OBJECT, build, convert, flatten, merge
-from canter.envs.source import EnvSource, find_env, stored_env
+from canter.envs.lookup import find_env, stored_env
+from canter.envs.source import EnvSource
 from canter.experiment import checkpoints, files, folder
 from canter.experiment.config import Config
+from canter.experiment.launch import Job
 from canter.experiment.policy import stored_agent
 
 Assignments = Mapping[str, Any] | Sequence[str]
@@ -82,8 +84,21 @@ def _beside(config: Path, reference: Any) -> Any:
     return reference
 
 
-def resolve(request: Request, recorded: Mapping[str, Any] | None = None) -> tuple[Config, EnvSource]:
-    """Lays the user's settings over a parent run's, and those over the preset. A `recorded` run keeps its own choices."""
+def job(request: Request, resume_if_exists: bool) -> Job:
+    """A new run, or the one in `out` going on."""
+    if request.out and resume_if_exists and folder.is_run(request.out):
+        return Job(resolve(request, files.read_yaml(request.out / folder.CONFIG)), request.out, True)
+    if request.out:
+        folder.require_unused(request.out)
+    return Job(resolve(request), request.out, False)
+
+
+def source_of(request: Request, config: Config) -> EnvSource:
+    return find_env(request.env, config.env_kwargs, config.sim)
+
+
+def resolve(request: Request, recorded: Mapping[str, Any] | None = None) -> Config:
+    """The user's settings over a parent run's, and those over the preset. A `recorded` run keeps its own choices."""
     settings, parent = dict(request.settings), {}
     if recorded is not None:
         settings = {key: recorded.get(key) for key in ("sim", "num_envs", "versions")} | settings
@@ -99,14 +114,9 @@ def resolve(request: Request, recorded: Mapping[str, Any] | None = None) -> tupl
         agent_class(algo := convert(str, algo, "algo").lower())
         settings["algo"] = algo
     name = convert(str | None, settings.get("preset"), "preset")
-    preset = (
-        {}
-        if "preset" in settings and name is None
-        else presets.choose(request.env if isinstance(request.env, str) else "", algo, name)
-    )
-    given = build(Config, merge(preset, parent, settings))
-    source = find_env(request.env, given.env_kwargs, given.sim)
-    return given, source
+    task = request.env if isinstance(request.env, str) else ""
+    preset = {} if "preset" in settings and name is None else presets.choose(task, algo, name)
+    return build(Config, merge(preset, parent, settings))
 
 
 def _parent_settings(path: Path, request: Request) -> tuple[Path, dict[str, Any]]:

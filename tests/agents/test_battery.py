@@ -236,7 +236,8 @@ def test_probe_e_a_resumed_run_ends_bit_for_bit_like_an_undisturbed_one(algo):
     assert (resumed.returncode, resumed.stderr) == (0, "")
     for part in ("learner", "policy", "runner"):
         ours, theirs = (
-            {name: array for name, array in saved(out, part).items() if name != "seconds"} for out in ("run", "whole")
+            {name: array for name, array in saved(out, part).items() if "seconds" not in name}
+            for out in ("run", "whole")
         )
         assert_same(ours, theirs)
     untimed = [

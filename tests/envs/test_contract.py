@@ -5,12 +5,14 @@ import functools
 
 import gymnasium
 import jax
+import mujoco
 import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from helpers import make_agent, make_env, rollouts
-from toys import Counter, Slider
+from toys import Counter, Sign, Slider
 
+from canter import CanterError
 from canter.core.stream import transitions
 from canter.runners.episodes import EpisodeCounter
 
@@ -31,6 +33,10 @@ ADAPTERS = {
     "envpool MiniGrid": ("MiniGrid-Empty-Random-5x5-v0", "envpool", {}, "envpool"),
     "envpool Atari": ("Pong-v5", None, {"max_episode_steps": 50}, "envpool"),
     "ale": ("ALE/Pong-v5", None, {"max_num_frames_per_episode": 300}, "ale_py"),
+    "own jax": (Sign, None, {}, None),
+    "playground": ("playground/CartpoleBalance", None, {"episode_length": 50}, "mujoco_playground"),
+    "brax": ("brax/reacher", None, {"max_episode_steps": 50}, "brax"),
+    "gymnax": ("CartPole-v1", "gymnax", {}, "gymnax"),
     "bullet": ("HopperBulletEnv-v0", None, {}, "pybullet_envs_gymnasium"),
 }
 
@@ -40,6 +46,10 @@ def test_contract(name):
     source, sim, kwargs, package = ADAPTERS[name]
     if package:
         pytest.importorskip(package)
+    if name == "brax" and not mujoco.__version__.startswith("3."):
+        with pytest.raises(CanterError, match="do not load on MuJoCo 4"):
+            make_env(source)
+        return
     with contextlib.closing(make_env(source, 3, sim, **kwargs)) as env:
         agent, state = make_agent("ppo", env, network={"convolution": "none"})
         same, again, other = (rollouts(env, agent.policy(state), 230, seed=seed)[0].steps for seed in (0, 0, 1))

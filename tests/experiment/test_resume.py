@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import TESTS, TOYS, assert_same, command, saved, status, stop_after, train, write_config
+from helpers import TESTS, TOYS, assert_same, command, saved, status, stop_after, train, wait_for_new_rows, write_config
 from toys import Guess, Slider
 
 import canter
@@ -18,14 +18,6 @@ from canter.experiment import files
 from canter.experiment.folder import read_metrics
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-
-
-def wait_for_new_rows(process, known=0):
-    deadline, rows = time.monotonic() + 120, Path("run/metrics.jsonl")
-    while not (rows.exists() and rows.read_bytes().count(b"\n") > known + 2):
-        assert process.poll() is None, process.stderr.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def assert_tidy(reference):
@@ -82,7 +74,7 @@ def test_a_signal_saves_first(name):
     assert "To go on: canter resume run --env" in out
     assert "Traceback" not in err
     assert status("run") == {"status": "interrupted", "reason": name}
-    assert saved("run", "runner")["counts"][1] >= read_metrics(Path("run"))[-1]["env_steps"]
+    assert saved("run", "runner")["env_steps"] >= read_metrics(Path("run"))[-1]["env_steps"]
 
 
 @posix_only

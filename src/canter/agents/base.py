@@ -10,18 +10,21 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from canter.core.agent import Learner, Policy
+from canter.core.agent import Learner, Policy, State
 from canter.core.errors import CanterError, suggestion
 from canter.core.settings import Between, Count, Fraction, Positive
 from canter.core.spaces import ACTION_MASK, Leaf, Spec
 from canter.core.stream import Transitions
-from canter.core.types import Array
+from canter.core.types import Array, Clock, Trajectory
 from canter.nets.encoder import Normalizer
 from canter.nets.settings import MemoryKind, Network
 from canter.ops.moments import Moments
 from canter.ops.returns import discounted_sums
 from canter.ops.supports import symlog
+from canter.optim import schedules
 from canter.optim.optimizer import Optimizer
+
+Metrics = dict[str, Array]
 
 PRIVILEGED_GROUPS = ("critic", "privileged", "privileged_state")
 
@@ -56,6 +59,8 @@ class Agent(Learner):
 
     gamma: Fraction = 0.99
     """The discount factor."""
+    final_gamma: Fraction | None = None
+    """Move `gamma` linearly to this value by the step budget: a short horizon learns sooner, and a long one falls less."""
     learning_rate: Positive = 1e-3
     """The learning rate, or its first value under a schedule."""
     rollout: Count | None = None
@@ -136,6 +141,14 @@ class Agent(Learner):
             f"a network of {weights:,} weights (agent.network)": 32 * weights,
             rollout: 4 * row * slots * self.horizon,
         }
+
+    def learn(self, state: State, trajectory: Trajectory, clock: Clock, key: Array) -> tuple[State, Metrics]:
+        scheduled = dataclasses.replace(self, gamma=schedules.linear(self.gamma, self.final_gamma, clock.progress))
+        return scheduled.improve(state, trajectory, clock, key)
+
+    @abc.abstractmethod
+    def improve(self, state: State, trajectory: Trajectory, clock: Clock, key: Array) -> tuple[State, Metrics]:
+        """`learn`, with `gamma` at its scheduled value."""
 
     @property
     def stepper(self) -> Optimizer:

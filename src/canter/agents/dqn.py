@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.agents.base import policy_inputs
-from canter.agents.off_policy import Metrics, OffPolicy, OffPolicyState
+from canter.agents.base import Metrics, policy_inputs
+from canter.agents.off_policy import OffPolicy, OffPolicyState, Rate, UpdateRatio
 from canter.core.agent import Decision, Mode, Policy, State
 from canter.core.errors import CanterError
 from canter.core.reduce import masked_mean
@@ -65,6 +65,8 @@ class DQN(OffPolicy):
     """The share of the step budget over which that chance falls."""
 
     network: Network = Network(hidden=(128, 128), activation="relu")
+    updates_per_step: UpdateRatio = 0.25
+    target_rate: Rate = 0.1
     final_learning_rate: Positive | None = 5e-5
 
     def resolve(self, spec: Spec, slots: int) -> Self:

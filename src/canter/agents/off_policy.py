@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from canter.agents.base import Agent, ReturnScale
+from canter.agents.base import Agent, Metrics, ReturnScale
 from canter.core.agent import State
 from canter.core.errors import CanterError
+from canter.core.parallel import spread
 from canter.core.reduce import select
 from canter.core.settings import Between, Count, Fraction, Natural, NonNegative, Positive
 from canter.core.spaces import Spec
@@ -23,7 +24,8 @@ from canter.nets.encoder import Normalizer, shift_images
 from canter.optim import schedules
 from canter.replay.buffer import Batch, Replay, row_layout
 
-Metrics = dict[str, Array]
+Rate = Annotated[float, Between(0, 1, excludes_low=True)]
+UpdateRatio = Annotated[float, Between(0, 1000, excludes_low=True)]
 
 
 class OffPolicyState(eqx.Module):
@@ -51,7 +53,7 @@ class OffPolicy(Agent):
     """The rows that replay holds."""
     batch_size: Annotated[int, Between(1, 2**20)] = 128
     """The transitions in each update."""
-    updates_per_step: Annotated[float, Between(0, 1000, excludes_low=True)] = 0.125
+    updates_per_step: UpdateRatio = 0.125
     """The update-to-data ratio: gradient steps for each env step."""
     warmup_steps: Natural = 2000
     """The env steps before the first update."""
@@ -65,7 +67,7 @@ class OffPolicy(Agent):
     """How strongly errors set priorities."""
     importance_exponent: Fraction = 0.4
     """How much of the bias of priorities is undone at first; all of it is by the step budget."""
-    target_rate: Annotated[float, Between(0, 1, excludes_low=True)] = 0.02
+    target_rate: Rate = 0.02
     """How far the target network moves towards the trained one."""
     target_every: Count = 1
     """The updates between such moves. With a `target_rate` of 1, they are hard copies."""
@@ -140,7 +142,7 @@ class OffPolicy(Agent):
     def with_std(self, networks: Any, std: float) -> Any:
         raise CanterError(f"{type(self).__name__} has no std to reset. Leave out init_std.")
 
-    def learn(self, state: State, trajectory: Trajectory, clock: Clock, key: Array) -> tuple[State, Metrics]:
+    def improve(self, state: State, trajectory: Trajectory, clock: Clock, key: Array) -> tuple[State, Metrics]:
         learner: OffPolicyState = state.learner
         flow = transitions(trajectory.steps)
         rewards = select(
@@ -168,7 +170,7 @@ class OffPolicy(Agent):
             index, weight = dataclasses.replace(replay, priorities=priorities).sample(
                 keys[0], self.batch_size, self.recency, importance
             )
-            batch = self._prepare(learner, replay.n_step(index, self.n_step, self.gamma), keys[1:3])
+            batch = self._prepare(learner, replay.n_step(spread(index), self.n_step, self.gamma), keys[1:3])
             current = dataclasses.replace(
                 learner, networks=networks, optimizers=optimizers, updates=learner.updates + jnp.uint32(number)
             )
@@ -207,11 +209,7 @@ class OffPolicy(Agent):
         )
 
     def rate(self, clock: Clock) -> Array:
-        return schedules.linear(
-            self.learning_rate,
-            self.final_learning_rate if self.final_learning_rate is not None else self.learning_rate,
-            clock.progress,
-        )
+        return schedules.linear(self.learning_rate, self.final_learning_rate, clock.progress)
 
     def follow(self, target: Any, trained: Any, updates: Array) -> Any:
         """The target network after one more update."""

@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from canter.agents.actor_critic import ActorCritic, Carries, Outputs, encode_feedback
+from canter.agents.base import Metrics
 from canter.agents.on_policy import OnPolicy, OnPolicyState, Training
 from canter.core.agent import State
+from canter.core.parallel import spread
 from canter.core.reduce import masked_mean, masked_variance, select
 from canter.core.stream import Transitions, transitions
 from canter.core.types import Array, Clock, Trajectory
@@ -20,8 +22,6 @@ from canter.ops.losses import bounds_excess
 from canter.ops.moments import Moments
 from canter.ops.returns import Estimate, gae, outcome_values
 from canter.optim import schedules
-
-Metrics = dict[str, Array]
 
 
 class Rollout(NamedTuple):
@@ -69,7 +69,7 @@ class PolicyGradient(OnPolicy):
             decay=self.gae_lambda,
         )
 
-    def learn(self, state: State, trajectory: Trajectory, clock: Clock, key: Array) -> tuple[State, Metrics]:
+    def improve(self, state: State, trajectory: Trajectory, clock: Clock, key: Array) -> tuple[State, Metrics]:
         learner: OnPolicyState = state.learner
         flow = transitions(trajectory.steps)
         normalizer = learner.normalizer.update(_without_last(trajectory.steps.obs), flow.valid)
@@ -159,7 +159,9 @@ class PolicyGradient(OnPolicy):
                 not_first,
                 final_feedback,
             )
-        return Rollout(inputs, final, Carries(memory, learner.critic_carry), rewards, flow)
+        return Rollout(
+            spread(inputs, axis=1), spread(final, axis=1), Carries(memory, learner.critic_carry), rewards, flow
+        )
 
     def _evaluate(
         self, model: ActorCritic, outputs: Outputs, rollout: Rollout, moments: Moments, lag_ratio: Array
@@ -199,7 +201,7 @@ class PolicyGradient(OnPolicy):
 
         def descend(training: Training, rows: Array) -> tuple[Training, Metrics]:
             batch: Samples = jax.tree.map(lambda x: jnp.take(x, rows, 0, mode="clip").swapaxes(0, 1), sequences)
-            batch = batch._replace(valid=batch.valid & (rows < total)[None])
+            batch = spread(batch._replace(valid=batch.valid & (rows < total)[None]), axis=1)
             training, metrics = self.descend(training, batch, clock, jax.random.fold_in(key, rows[0]))
             return self._adapt("minibatch", training, metrics["kl"], clock), metrics
 
@@ -269,11 +271,7 @@ class PolicyGradient(OnPolicy):
     def _adapt(self, moment: str, training: Training, kl: Array, clock: Clock) -> Training:
         if self.schedule != "adaptive" or self.adapt_every != moment:
             return training
-        target = (
-            self.target_kl
-            if self.final_target_kl is None
-            else schedules.linear(self.target_kl, self.final_target_kl, clock.progress)
-        )
+        target = schedules.linear(self.target_kl, self.final_target_kl, clock.progress)
         ceiling = self.learning_rate if self.max_learning_rate is None else self.max_learning_rate
         return training._replace(
             rate=schedules.steer(training.rate, kl=kl, target=target, low=self.min_learning_rate, high=ceiling)

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 import jax.numpy as jnp
 
-from canter.agents.policy_gradient import Metrics, PolicyGradient, Samples
+from canter.agents.base import Metrics
+from canter.agents.policy_gradient import PolicyGradient, Samples
 from canter.core.settings import Between, Positive
 from canter.core.types import Array
 from canter.ops.losses import clipped_surrogate

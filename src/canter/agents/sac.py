@@ -11,10 +11,11 @@ import numpy as np
 import optax
 
 from canter.agents.actor_critic import Actor
-from canter.agents.base import policy_inputs
-from canter.agents.off_policy import Metrics, OffPolicy, OffPolicyState
+from canter.agents.base import Metrics, policy_inputs
+from canter.agents.off_policy import OffPolicy, OffPolicyState
 from canter.core.agent import Decision, Mode, Policy, State
 from canter.core.errors import CanterError
+from canter.core.parallel import when
 from canter.core.reduce import masked_mean
 from canter.core.settings import Between, Count, Fraction, NonNegative, Positive
 from canter.core.spaces import ACTION_MASK, Spec
@@ -26,6 +27,7 @@ from canter.nets.settings import Network
 from canter.nets.trunk import Inputs, Trunk
 from canter.ops.distributions import ILLEGAL, Categorical, Gaussian
 from canter.ops.losses import quantile_error
+from canter.optim import schedules
 from canter.replay.buffer import Batch
 
 INITIAL_STD = 0.85
@@ -81,6 +83,8 @@ class SAC(OffPolicy):
     """Adam's rate for the log of the temperature."""
     target_entropy: float = -0.5
     """The entropy to aim for in each dimension of a continuous action, scaled to ±1."""
+    final_target_entropy: float | None = None
+    """Move `target_entropy` linearly to this value by the step budget."""
     target_entropy_share: Fraction = 0.3
     """The entropy to aim for with discrete actions, as a share of the most that the legal ones allow."""
     std_limits: tuple[Positive, Positive] = eqx.field(static=True, default=(0.005, 2.0))
@@ -144,14 +148,16 @@ class SAC(OffPolicy):
         return values.mean(0) - self.pessimism * sum(gaps) / (2 * max(len(gaps), 1))
 
     def soft_value(
-        self, actor: Actor, critics: Critics, obs: Observations, temperature: Array, noise: Array
+        self, actor: Actor, critics: Critics, obs: Observations, temperature: Array, noise: Array, progress: Array
     ) -> tuple[Array, Array, Array]:
         """The policy's value with its entropy bonus `[batch, quantiles]`, its entropy and the target for that, and the auxiliary loss."""
         distribution, auxiliary_loss = distribution_of(actor, obs)
         if isinstance(distribution, Gaussian):
             action, log_prob = distribution.squash(noise)
             value, entropy = self.combine(critics(obs, action)[0])[:, 0], -log_prob
-            target = jnp.full_like(entropy, self.target_entropy * action.shape[-1])
+            target = jnp.full_like(
+                entropy, action.shape[-1] * schedules.linear(self.target_entropy, self.final_target_entropy, progress)
+            )
         else:
             log_probs = distribution.log_probs[:, 0]
             value, entropy = (
@@ -166,10 +172,12 @@ class SAC(OffPolicy):
     ) -> tuple[Networks, Any, Array, Metrics]:
         actor, critics, targets, log_temperature = learner.networks
         actor_state, critic_state, temperature_state = learner.optimizers
-        continuous = learner.spec.codec.continuous
+        continuous, progress = learner.spec.codec.continuous, learner.clock.progress
         temperature = jnp.exp(log_temperature) if self.learn_temperature else jnp.asarray(self.temperature, jnp.float32)
         rate, noise = self.rate(learner.clock), jax.random.normal(key, (2, len(weight), continuous))
-        next_value, (next_entropy, _), _ = self.soft_value(actor, targets, batch.next_obs, temperature, noise[0])
+        next_value, (next_entropy, _), _ = self.soft_value(
+            actor, targets, batch.next_obs, temperature, noise[0], progress
+        )
         target = batch.reward[:, None] + batch.discount[:, None] * next_value
 
         def critic_loss(critics: Critics) -> tuple[Array, Array]:
@@ -182,10 +190,13 @@ class SAC(OffPolicy):
         critics, critic_state, norm = self.stepper.step(critics, gradients, critic_state, rate)
 
         def actor_loss(actor: Actor) -> tuple[Array, Array]:
-            value, (entropy, wanted), auxiliary_loss = self.soft_value(actor, critics, batch.obs, temperature, noise[1])
+            value, (entropy, wanted), auxiliary_loss = self.soft_value(
+                actor, critics, batch.obs, temperature, noise[1], progress
+            )
             return masked_mean(auxiliary_loss - value.mean(-1), batch.valid), masked_mean(entropy - wanted, batch.valid)
 
-        def improve(actor: Actor, actor_state: Any, log_temperature: Array, temperature_state: Any) -> tuple[Any, ...]:
+        def update_actor(delayed: tuple[Any, ...]) -> tuple[Any, ...]:
+            actor, actor_state, log_temperature, temperature_state = delayed
             gradients, excess = jax.grad(actor_loss, has_aux=True)(actor)
             actor, actor_state, _ = self.stepper.step(actor, gradients, actor_state, rate)
             if self.learn_temperature:
@@ -194,8 +205,8 @@ class SAC(OffPolicy):
             return actor, actor_state, log_temperature, temperature_state
 
         delayed = actor, actor_state, log_temperature, temperature_state
-        actor, actor_state, log_temperature, temperature_state = jax.lax.cond(
-            learner.updates % self.actor_every == 0, improve, lambda *same: same, *delayed
+        actor, actor_state, log_temperature, temperature_state = when(
+            learner.updates % self.actor_every == 0, update_actor, delayed
         )
         networks = Networks(actor, critics, self.follow(targets, critics, learner.updates), log_temperature)
         value, entropy = masked_mean(values.mean(0), batch.valid), masked_mean(next_entropy, batch.valid)

@@ -1,1 +1,1 @@
-"""The types that every other package shares. Only `agent`, `reduce` and `trees` import JAX."""
+"""The types that every other package shares. Only `agent`, `parallel`, `reduce` and `trees` import JAX."""

@@ -80,7 +80,7 @@ class Leaf:
         """Which of stored observations would poison statistics, or be dropped silently by one-hot encoding."""
         if self.discrete:
             return (values < np.reshape(self.low, self.shape)) | (values > np.reshape(self.high, self.shape))
-        return ~np.isfinite(values) if values.dtype.kind == "f" else np.False_
+        return ~(abs(values) < np.inf) if values.dtype.kind == "f" else np.False_
 
 
 @dataclasses.dataclass(frozen=True)

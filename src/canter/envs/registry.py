@@ -20,10 +20,14 @@ SIMULATORS = {
     "workers": ("gymnasium", "Gymnasium envs in worker processes"),
     "ale": ("ale_py", "Atari through ale-py's vector env, preprocessed"),
     "envpool": ("envpool", "dm_control, Atari, Box2D, MiniGrid, Procgen and more, in C++"),
+    "playground": ("mujoco_playground", "MuJoCo Playground on MJX, as playground/NAME"),
+    "brax": ("brax", "Brax, as brax/NAME"),
+    "gymnax": ("gymnax", "gymnax, as gymnax/NAME"),
 }
 """The package that each needs, and what it is for."""
 
 POOLS = {"ale": "AtariEnv", "envpool": "PoolEnv"}
+_JAX_SUITES = ("playground", "brax", "gymnax")
 _PLUGINS = {r"ALE/|.*NoFrameskip": ("ale_py", "atari"), r".*Bullet": ("pybullet_envs_gymnasium", "bullet")}
 _NATIVE_ENTRY = re.compile(r"gymnasium\.envs\.mujoco\.\w+_v[45]:(\w+)Env")
 
@@ -32,12 +36,11 @@ def installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
 
 
-def _require(package: str, extra: str, purpose: str) -> Any:
+def _require(package: str, extra: str, purpose: str) -> None:
     if not installed(package):
         raise CanterError(
             f'{purpose} needs the package {package}. Install Canter with its extra: pip install ".[{extra}]"'
         )
-    return importlib.import_module(package)
 
 
 def _native_name(spec: EnvSpec) -> str | None:
@@ -55,12 +58,19 @@ def locate(name: str, sim: str | None) -> tuple[str, EnvSpec | None]:
     """The simulator for an id, by default the fastest that runs that very task, and Gymnasium's entry for it."""
     if sim is not None and sim not in SIMULATORS:
         raise CanterError(f"Unknown simulator '{sim}'. {suggestion(sim, SIMULATORS)}")
+    if suite := next(
+        (suite for suite in _JAX_SUITES if sim == suite or (not sim and name.startswith(f"{suite}/"))), None
+    ):
+        _require(SIMULATORS[suite][0], suite, name)
+        return suite, None
     for pattern, (package, extra) in _PLUGINS.items():
         if name not in gymnasium.registry and re.match(pattern, name):
             _require(package, extra, name)
+            importlib.import_module(package)  # registers its ids
     spec, known = gymnasium.registry.get(name), list(gymnasium.registry)
     if sim == "envpool" or (spec is None and sim is None and installed("envpool")):
-        pooled = _require("envpool", "envpool", "--sim envpool").list_all_envs()
+        _require("envpool", "envpool", "--sim envpool")
+        pooled = importlib.import_module("envpool").list_all_envs()
         if name in pooled:
             return "envpool", None
         spec, known = None, pooled if sim else known + pooled
@@ -77,3 +87,8 @@ def locate(name: str, sim: str | None) -> tuple[str, EnvSpec | None]:
 def pool(sim: str, name: str, kwargs: Mapping[str, Any]) -> Callable[[int, int], HostEnv]:
     """Makes a batch from its size and its threads."""
     return functools.partial(getattr(importlib.import_module("canter.envs.pools"), POOLS[sim]), name, kwargs)
+
+
+def jax_suite(sim: str) -> Any:
+    """Makes a `JaxEnv` from a name and keywords."""
+    return getattr(importlib.import_module("canter.envs.jax_suites"), sim)

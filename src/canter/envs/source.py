@@ -1,7 +1,6 @@
-"""Turns whatever a user passes as `env` into a recipe for batches of it."""
+"""Picks the adapter for an env object, and gives a recipe for batches of it."""
 
 import contextlib
-import copy
 import dataclasses
 import functools
 import inspect
@@ -16,14 +15,14 @@ import gymnasium
 import numpy as np
 
 from canter.core.errors import CanterError
-from canter.core.references import attribute, import_source, load_installed_class, reference_to
 from canter.core.settings import PYTHON_OBJECT
 from canter.core.spaces import ACTION_MASK
 from canter.core.types import HostEnv
-from canter.envs import registry
 from canter.envs.fingerprint import code_fingerprint, data_fingerprint, model_fingerprint
+from canter.envs.jax_env import JaxEnv
 from canter.envs.mujoco.task import MujocoTask
 from canter.envs.serial import Env, SerialEnv, describe, layers
+from canter.envs.tensors import TensorEnv, steps_tensors
 from canter.envs.vector import VectorAdapter
 
 
@@ -49,85 +48,10 @@ class EnvSource:
     """Set where the user's object fixes the size of the batch."""
     repeatable: bool = True
     """Whether `make` gives a separate env each time, as evaluation during training needs."""
+    on_device: bool = False
 
 
-def find_env(env: Any, kwargs: Mapping[str, Any], sim: str | None) -> EnvSource:
-    """The source for an id, a reference, a class, a factory or an instance."""
-    if isinstance(env, str):
-        where, _, name = env.rpartition(":")
-        module = import_source(where) if where else None
-        if module is None or (
-            not hasattr(module, name) and (name in gymnasium.registry or not name.replace(".", "").isidentifier())
-        ):
-            return _from_id(name, env, kwargs, sim)
-        reference = f"{module.__file__}:{name}" if where.endswith(".py") else env
-        source = _from_callable(attribute(module, name, where), kwargs, sim)
-        return dataclasses.replace(source, name=name, reference=reference)
-    if isinstance(env, MujocoTask | HostEnv | gymnasium.Env | gymnasium.vector.VectorEnv):
-        if kwargs:
-            raise CanterError(
-                "env_kwargs cannot change an env that is already built. Pass its class or a factory instead."
-            )
-        return _from_instance(env, functools.partial(copy.deepcopy, env) if isinstance(env, MujocoTask) else None, sim)
-    return _from_callable(env, kwargs, sim)
-
-
-def stored_env(reference: str) -> Any:
-    """What a run folder's `env` may be followed to: a registered id, or an installed env class."""
-    if reference != PYTHON_OBJECT and ":" not in reference:
-        return reference
-    if loaded := load_installed_class(reference, (gymnasium.Env, MujocoTask)):
-        return loaded
-    if reference == PYTHON_OBJECT:
-        raise CanterError(
-            "This run's env was a Python object, so the run cannot name it. Pass it again with --env file.py:Name or env=."
-        )
-    raise CanterError(
-        f"This run's env is code, which a run folder is not trusted to load. If it is yours, pass it again: --env {reference}"
-    )
-
-
-def _from_id(name: str, reference: str, kwargs: Mapping[str, Any], sim: str | None) -> EnvSource:
-    sim, spec = registry.locate(name, sim)
-    if sim in registry.POOLS:
-        make = registry.pool(sim, name, kwargs)
-        return EnvSource(name, reference, sim, lambda num_envs, resources: make(num_envs, resources.threads), {})
-    assert spec is not None
-    if sim == "mujoco":
-        create: Callable[[], Any] = functools.partial(registry.native_task(spec), spec, **kwargs)
-    else:
-        create = functools.partial(gymnasium.make, spec, **kwargs)
-    try:
-        instance = create()
-    except (gymnasium.error.Error, ImportError) as error:
-        raise CanterError(f"{name} cannot be made: {error}") from error
-    except TypeError as error:
-        if "keyword argument" not in str(error) and "required positional" not in str(error):
-            raise
-        raise CanterError(
-            f"{name} cannot be made with env_kwargs={dict(kwargs)}: {str(error).partition(' was raised')[0]}"
-        ) from error
-    source = _from_instance(instance, create, sim)
-    return dataclasses.replace(source, name=name, reference=reference)
-
-
-def _from_callable(factory: Any, kwargs: Mapping[str, Any], sim: str | None) -> EnvSource:
-    if not callable(factory):
-        raise CanterError(
-            f"env must be an id, a class, a factory, a VectorEnv or a Canter env, not {type(factory).__name__}."
-        )
-    name = getattr(factory, "__name__", "env")
-    if inspect.isabstract(factory):
-        raise CanterError(f"{name} must define {' and '.join(sorted(factory.__abstractmethods__))}.")
-    try:
-        inspect.signature(factory).bind(**kwargs)
-    except TypeError as error:
-        raise CanterError(f"{name} cannot be called with env_kwargs={dict(kwargs)}: {error}.") from error
-    create = functools.partial(factory, **kwargs)
-    return dataclasses.replace(_from_instance(create(), create, sim, factory), reference=reference_to(factory))
-
-
-def _from_instance(instance: Any, create: Callable[[], Any] | None, sim: str | None, factory: Any = None) -> EnvSource:
+def adapt(instance: Any, create: Callable[[], Any] | None, sim: str | None, factory: Any = None) -> EnvSource:
     """`create` makes more envs like `instance`, which is then Canter's to close. Without it, the user keeps the only one."""
     stack = list(layers(instance))
     if members := getattr(stack[-1], "envs", None) if isinstance(stack[-1], gymnasium.vector.SyncVectorEnv) else None:
@@ -156,6 +80,16 @@ def _from_instance(instance: Any, create: Callable[[], Any] | None, sim: str | N
             lambda count, resources: MujocoEnv(create(), path, count, resources.threads),
             fingerprint | model_fingerprint(path),
         )
+    if isinstance(instance, JaxEnv):
+        from canter.envs.device import DeviceBatch, Simulator
+
+        simulator = Simulator(instance)
+        return source(
+            _choose(name, sim, "jax"), lambda count, _: DeviceBatch(simulator, count), fingerprint, on_device=True
+        )
+    if steps_tensors(instance):  # these simulators can be built only once in a process
+        batch = TensorEnv(instance, owned=create is not None)
+        return source(_choose(name, sim, "torch"), lambda *_: batch, fingerprint, batch.num_envs, False)
     if isinstance(getattr(base, "fullpath", None), str):
         fingerprint |= model_fingerprint(Path(base.fullpath))
     unused = [instance]
@@ -178,7 +112,7 @@ def _from_instance(instance: Any, create: Callable[[], Any] | None, sim: str | N
         )
     if not isinstance(instance, gymnasium.Env):
         raise CanterError(
-            f"The env is a {type(instance).__name__}. It must be a gymnasium.Env, a VectorEnv or a canter.MujocoTask."
+            f"The env is a {type(instance).__name__}. It must be a gymnasium.Env, a VectorEnv, a canter.MujocoTask or a canter.JaxEnv."
         )
     spec = describe(instance)
     if create is None:
@@ -188,9 +122,8 @@ def _from_instance(instance: Any, create: Callable[[], Any] | None, sim: str | N
     sim = _choose(name, sim, "gymnasium", "serial", "workers")
 
     def make(count: int, resources: Resources) -> HostEnv:
-        with contextlib.closing(
-            SerialEnv([take()], spec)
-        ) as trial:  # a curriculum might remember these steps, so they get their own env
+        # A curriculum might remember the trial's steps, so they get an env of their own.
+        with contextlib.closing(SerialEnv([take()], spec)) as trial:
             in_workers = sim == "workers" or (sim == "gymnasium" and _workers_pay(trial, create, count, resources))
         if in_workers:
             from canter.envs.workers import WorkerEnv

@@ -84,6 +84,7 @@ FREE_KEYS = (
         "stop_at_return",
         "max_seconds",
         "threads",
+        "overlap",
         "log_every",
         "env_timeout",
         "preset",

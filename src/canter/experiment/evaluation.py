@@ -13,9 +13,9 @@ from canter.core.types import HostEnv
 from canter.envs.source import EnvSource, Resources
 from canter.experiment.config import Config
 from canter.runners.actor import Actor, draw_keys
+from canter.runners.base import Runner, Stream, random_stream
 from canter.runners.collector import Collector
 from canter.runners.episodes import LENGTH, RETURN, EpisodeCounter
-from canter.runners.host import HostRunner, Stream, random_stream
 
 MOST_ENVS = 32
 DEFAULT_CAP = 10_000
@@ -97,7 +97,7 @@ class Evaluator:
 class PeriodicEvaluation:
     """Evaluation during training, on envs and random streams of its own."""
 
-    def __init__(self, config: Config, source: EnvSource, resources: Resources, runner: HostRunner) -> None:
+    def __init__(self, config: Config, source: EnvSource, resources: Resources, runner: Runner) -> None:
         self._settings, self._source, self._resources, self._runner = config.evaluation, source, resources, runner
         self.enabled = bool(config.evaluation.episodes and source.repeatable)
         self.spent = 0.0
@@ -106,15 +106,12 @@ class PeriodicEvaluation:
 
     def affordable(self, seconds: float) -> bool:
         """Whether one more evaluation, and the final one, fit in the budget of a run that has taken `seconds`."""
-        settings, collector = self._settings, self._runner.collector
-        cost = self._last_cost
+        settings, runner, cost = self._settings, self._runner, self._last_cost
         if cost is None:
-            per_step = (
-                sum(collector.seconds.values())
-                / collector.steps_taken
-                * max(settings.episodes / collector.env.num_envs, 0.5)
-            )
-            cost = _COMPILE_SECONDS + per_step * (settings.max_steps or collector.env.spec.time_limit or DEFAULT_CAP)
+            stepping = sum(runner.seconds.get(purpose, 0.0) for purpose in ("simulate", "act", "loop"))
+            per_step = stepping / (runner.iteration * runner.agent.horizon) * max(settings.episodes / runner.slots, 0.5)
+            compiling = runner.seconds["compile"] if self._source.on_device else _COMPILE_SECONDS
+            cost = compiling + per_step * (settings.max_steps or runner.env.spec.time_limit or DEFAULT_CAP)
         return settings.every is None and self.spent + 2 * cost <= settings.budget * seconds
 
     def score(self, policy: Policy) -> float:

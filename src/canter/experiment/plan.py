@@ -26,7 +26,8 @@ from canter.experiment import checkpoints
 from canter.experiment.config import FREE_KEYS, Config
 from canter.experiment.evaluation import require_same_spaces
 from canter.experiment.policy import NETWORKS, build_agent
-from canter.runners.host import Stream, random_stream
+from canter.runners.base import Stream, random_stream
+from canter.runners.placement import Placement
 
 _PACKAGES = ("canter", "jax", "equinox", "optax", "numpy", "gymnasium", "mujoco")
 _PROBE_ABOVE = 256
@@ -47,7 +48,7 @@ class Plan:
 
     def initial_state(self, inherit: bool) -> State:
         config, agent = self.config, self.agent
-        state = agent.init(self.env.spec, self.env.num_envs, random_stream(config.seed, Stream.WEIGHTS))
+        state = agent.init(self.env.spec, config.num_envs or 0, random_stream(config.seed, Stream.WEIGHTS))
         if not (inherit and config.init_from):
             return state
 
@@ -84,23 +85,26 @@ def _is_free(key: str) -> bool:
 
 
 @contextlib.contextmanager
-def make_plan(config: Config, source: EnvSource) -> Iterator[Plan]:
+def make_plan(config: Config, source: EnvSource, placement: Placement) -> Iterator[Plan]:
     """The plan owns an open env."""
     agent = build_agent(config.algo, config.agent)
-    if source.num_envs and config.num_envs not in (None, source.num_envs):
+    fixed = source.num_envs and source.num_envs * placement.processes
+    if fixed and config.num_envs not in (None, fixed):
         raise CanterError(
-            f"The env passed holds {source.num_envs} envs, so num_envs cannot be {config.num_envs}. Leave it out, or pass a class or factory of single envs."
+            f"The env passed holds {fixed} envs, so num_envs cannot be {config.num_envs}. Leave it out, or pass a class or factory of single envs."
         )
     if config.init_std and not config.init_from:
         raise CanterError(
             "init_std resets the std of a run given with init_from. For a new run, set agent.initial_std."
         )
-    num_envs, steps = source.num_envs or config.num_envs or agent.default_envs, config.steps or agent.default_steps
+    num_envs, steps = fixed or config.num_envs or agent.default_envs, config.steps or agent.default_steps
+    if num_envs % placement.size:
+        raise CanterError(f"num_envs is {num_envs}, and must be a multiple of the {placement.size} devices.")
     resources = Resources(config.threads or usable_cores(), config.env_timeout, steps)
     if num_envs > _PROBE_ABOVE and not source.num_envs:  # sizes that cannot fit are refused before the envs are built
         with contextlib.closing(source.make(1, Resources(1))) as probe:
             _check_memory(agent.resolve(probe.spec, num_envs), probe.spec, num_envs)
-    with contextlib.closing(source.make(num_envs, resources)) as env:
+    with contextlib.closing(source.make(num_envs // placement.processes, resources)) as env:
         agent = agent.resolve(env.spec, num_envs)
         _check_memory(agent, env.spec, num_envs)
         customs = {
@@ -114,7 +118,7 @@ def make_plan(config: Config, source: EnvSource) -> Iterator[Plan]:
             num_envs=num_envs,
             steps=steps,
             log_every=config.log_every or max(min(steps // 100, 8192), steps // 5000, 1),
-            overlap=config.overlap and not config.debug,
+            overlap=config.overlap and not (config.debug or source.on_device or placement.processes > 1),
             agent=settings,
             versions=config.versions
             or {"python": platform.python_version(), **{name: importlib.metadata.version(name) for name in _PACKAGES}},
@@ -124,7 +128,7 @@ def make_plan(config: Config, source: EnvSource) -> Iterator[Plan]:
 
 def _check_memory(agent: Agent, spec: Spec, num_envs: int) -> None:
     needs = agent.memory_needs(spec, num_envs)
-    device = (jax.devices()[0].memory_stats() or {}).get("bytes_limit")
+    device = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     total, available = sum(needs.values()), device or usable_memory()
     if total > 0.85 * available:
         largest = max(needs, key=needs.__getitem__)

@@ -15,11 +15,6 @@ def describe(row: Row) -> str:
     return f"{row['env_steps']:,} steps  return {score}  {row['steps_per_second']:,.0f} steps/s"
 
 
-def closing_line(steps: int, seconds: float, score: float | None, path: object) -> str:
-    outcome = "no episode ended" if score is None else f"return {score:,.1f}"
-    return f"Finished {steps:,} steps in {seconds:,.1f} s, {outcome}. The run is in {path}"
-
-
 @contextlib.contextmanager
 def display(done: int, total: int) -> Iterator[Callable[[Row], None]]:
     """Gives a function that shows one row."""

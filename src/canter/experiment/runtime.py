@@ -15,9 +15,10 @@ from canter.core.machine import usable_cores
 log = logging.getLogger("canter")
 
 
-def configure_jax() -> None:
+def configure_jax(cores: int | None = None) -> None:
     """Takes full effect only before JAX's first computation, and leaves alone what the user has set."""
-    os.environ.setdefault("PJRT_NPROC", str(usable_cores()))  # XLA would size its pool by the host, not the container
+    if cores or "PJRT_NPROC" not in os.environ:  # XLA would size its pool by the host, not the container
+        os.environ["PJRT_NPROC"] = str(cores or usable_cores())
     if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
         jax.config.update("jax_cpu_enable_async_dispatch", False)  # handing a small call to a thread doubles its cost
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]

@@ -20,7 +20,7 @@ from canter.experiment import checkpoints, files, folder
 from canter.experiment.checkpoints import BEST, LATEST, REPLAY, Checkpoint, DamagedError
 from canter.replay import segments
 from canter.replay.buffer import Replay
-from canter.runners.host import HostRunner
+from canter.runners.base import Runner
 
 SEGMENT_BYTES = 16 * 2**20
 """New replay rows go to the disk once there are this many, so a checkpoint has little left to copy."""
@@ -31,7 +31,7 @@ _KEPT = {LATEST: 2, BEST: 1}
 class Saver:
     """A replay segment counts only once a checkpoint lists it, so rows and weights are committed together."""
 
-    def __init__(self, run: Path, runner: HostRunner) -> None:
+    def __init__(self, run: Path, runner: Runner) -> None:
         self.run, self.runner = run, runner
         self._replay_folder = run / folder.CHECKPOINTS / REPLAY
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "canter-saver")
@@ -40,7 +40,7 @@ class Saver:
         """The seconds for which saving has held training up."""
         self._failed = False
         self._segments: list[dict[str, Any]] = []
-        self._saved_head = np.zeros(runner.env.num_envs, np.int32)
+        self._saved_head = np.zeros(runner.slots, np.int32)
         self._saved_steps = 0
         replay = runner.state.replay
         row_bytes = sum(field.nbytes / len(field) for field in jax.tree.leaves(replay.rows)) if replay else 0

@@ -1,11 +1,11 @@
-"""The outer loop: advance, then log, evaluate, save or stop."""
+"""What happens between a run's iterations: log, evaluate, save or stop."""
 
 import contextlib
 import dataclasses
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,8 @@ from canter.experiment.plan import Plan
 from canter.experiment.policy import TrainedPolicy
 from canter.experiment.saver import Saver
 from canter.experiment.signals import StopRequest
+from canter.runners.base import Runner
 from canter.runners.episodes import RETURN
-from canter.runners.host import HostRunner
 
 Callback = Callable[[Mapping[str, Any], TrainedPolicy], bool | None]
 """Called with each row of metrics and the current policy. Returning False ends the run."""
@@ -38,33 +38,38 @@ class Schedule:
     start_progress: float = 0.0
 
     def progress(self, steps: int) -> float:
-        return min(
-            1.0, self.start_progress + (1 - self.start_progress) * (steps - self.start) / max(self.end - self.start, 1)
-        )
+        share = (steps - self.start) / max(self.end - self.start, 1)
+        return min(1.0, self.start_progress + (1 - self.start_progress) * share)
 
     def towards(self, end: int, steps: int) -> "Schedule":
         return self if end == self.end else Schedule(end, steps, self.progress(steps))
 
 
 class Training:
-    """One process's stretch of a run, whose folder it has locked."""
+    """One process's stretch of a run, whose folder it has locked. The caller advances the runner."""
 
-    def __init__(self, plan: Plan, path: Path, runner: HostRunner, began: float) -> None:
+    def __init__(self, plan: Plan, path: Path, runner: Runner, began: float, peers: int = 1) -> None:
+        """`peers` runs share this process's time, and so its budget for evaluation."""
         assert plan.config.steps is not None
         self.plan, self.config, self.path, self.runner = plan, plan.config, path, runner
-        self.saver, self.evaluation = (
-            Saver(path, runner),
-            PeriodicEvaluation(plan.config, plan.source, plan.resources, runner),
-        )
+        self.saver = Saver(path, runner)
+        self.evaluation = PeriodicEvaluation(plan.config, plan.source, plan.resources, runner)
         self.schedule = Schedule(plan.config.steps)
-        self._origin = began
+        self.reason: str | None = None
+        """Why the run has ended, once it has."""
+        self._origin, self._peers = began, peers
         self._log_sizes: Mapping[str, int] = {}
         self._saved_at = self._logged_at = (0, 0.0)  # env steps and seconds
+        self._tended_at = 0
         self._best = -math.inf
 
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self._origin
+
+    @property
+    def progress(self) -> float:
+        return self.schedule.progress(self.runner.env_steps)
 
     def resume(self, force: bool) -> None:
         """Goes back to the newest intact checkpoint, if there is any."""
@@ -74,100 +79,87 @@ class Training:
                 files.remove(aside := damaged.with_name(f"damaged-{damaged.name}"))
                 damaged.replace(aside)
         with contextlib.suppress(DamagedError):
-            best = checkpoints.first_intact(
-                checkpoints.listing(self.path, BEST), lambda best: (best, best.arrays("policy"))
-            )
-            self._best = best[0].record["eval_return"]
-            if self.plan.changes(best[0].record) and self.evaluation.enabled:  # its score was earned on another task
-                self._best = self.evaluation.score(from_named(self.runner.policy, best[1]))
+            bests = checkpoints.listing(self.path, BEST)
+            record, weights = checkpoints.first_intact(bests, lambda best: (best.record, best.arrays("policy")))
+            self._best = record["eval_return"]
+            if self.plan.changes(record) and self.evaluation.enabled:  # its score was earned on another task
+                self._best = self.evaluation.score(from_named(self.runner.policy, weights))
 
     def _restore(self, checkpoint: Checkpoint, force: bool) -> Path:
         record = checkpoint.record
-        if changes := self.plan.changes(record):
+        if changes := "; ".join(self.plan.changes(record)):
             if not force:
                 raise CanterError(
-                    f"{self.path} has changed since it was saved: {'; '.join(changes)}. Undo that, go on anyway with --force, or start a new run with --init-from."
+                    f"{self.path} is not as it was saved: {changes}. "
+                    "Undo that, go on anyway with --force, or start a new run with --init-from."
                 )
-            log.warning("Going on although %s.", "; ".join(changes))
+            log.warning("Going on although %s.", changes)
         if not self.saver.restore(checkpoint):
-            log.warning("The envs' state was not saved, so their episodes restart.")
+            log.warning("The envs' state could not be saved, so their episodes restart.")
+            self.runner.restart_episodes()
         self.schedule = Schedule(**record["schedule"]).towards(self.schedule.end, record["env_steps"])
         self._origin -= record["seconds"]
-        self._log_sizes = record["logs"]
+        self._log_sizes, self._tended_at = record["logs"], record["env_steps"]
         self.evaluation.spent, self.saver.spent = record["spent"]["evaluate"], record["spent"]["save"]
         self._saved_at = self._logged_at = record["env_steps"], self.seconds
+        self.reason = self._stop_reason()
         return checkpoint.path
 
-    def stop_reason(self) -> str | None:
-        config, window = self.config, self.runner.window
-        if (
-            config.stop_at_return is not None
-            and window.is_full
-            and (window.mean(RETURN) or 0.0) >= config.stop_at_return
-        ):
+    def _stop_reason(self) -> str | None:
+        goal, limit, window = self.config.stop_at_return, self.config.max_seconds, self.runner.window
+        if goal is not None and window.is_full and (window.mean(RETURN) or 0.0) >= goal:
             return "stop_at_return"
         if self.runner.env_steps >= self.schedule.end:
             return "steps"
-        return (
-            "max_seconds"
-            if config.max_seconds and self.seconds >= config.max_seconds and self.runner.iteration
-            else None
-        )
+        return "max_seconds" if limit and self.seconds >= limit else None
 
-    def run(
-        self, callbacks: Sequence[Callback], show: Callable[[Mapping[str, Any]], None], request: StopRequest
-    ) -> str | None:
-        """Trains until there is a reason to stop, and returns it; None if a signal came first."""
+    @contextlib.contextmanager
+    def running(self, request: StopRequest) -> Iterator[None]:
+        """Saves on the way out, and records how the run ended."""
         self._metrics = MetricsWriter(self.path, self._log_sizes)
-        try:
-            folder.write_status(self.path, "running")
-            reason = self._loop(callbacks, show, request)
-            self._checkpoint()
-            self.saver.wait()
-        except BaseException as error:
-            self._fail(error)
-            raise
-        finally:
-            self.saver.close()
-            self.evaluation.close()
-            self._metrics.close()
-        folder.write_status(
-            self.path, *(("finished", reason) if reason else ("interrupted", request.signal and request.signal.name))
-        )
-        return reason
-
-    def _loop(
-        self, callbacks: Sequence[Callback], show: Callable[[Mapping[str, Any]], None], request: StopRequest
-    ) -> str | None:
-        runner, config, reason = self.runner, self.config, self.stop_reason()
-        assert config.log_every is not None
-        while not (reason or request.signal):
-            before = runner.env_steps
-            runner.advance(self.schedule.progress(before))
-            if reason := self.stop_reason():
-                runner.catch_up(self.schedule.progress(runner.env_steps))
-            steps, every = runner.env_steps, config.evaluation.every
-            due = bool(reason or (every and steps // every > before // every))
-            if (due or steps // config.log_every > before // config.log_every) and steps > self._logged_at[0]:
-                row = self._row()
-                self._evaluate(row, due or self.evaluation.affordable(self.seconds))
-                answers = [callback(row, TrainedPolicy(runner.policy)) for callback in callbacks]
-                if not reason and any(answer is not None and not answer for answer in answers):
-                    reason = "callback"
-                    self._evaluate(row, "eval_return" not in row)
-                self._metrics.write(row)
-                show(row)
-            for milestone in config.checkpoint.milestones:
-                if before < milestone <= steps:
-                    self._save(MILESTONE, milestone)
-            self.saver.tend()
-            if not reason and self.seconds - self._saved_at[1] >= config.checkpoint.every_seconds:
+        with contextlib.closing(self._metrics), contextlib.closing(self.evaluation), contextlib.closing(self.saver):
+            try:
+                folder.write_status(self.path, "running")
+                yield
                 self._checkpoint()
-        return reason
+                self.saver.wait()
+            except BaseException as error:
+                self._fail(error)
+                raise
+        interruption = "interrupted", request.signal and request.signal.name
+        folder.write_status(self.path, *(("finished", self.reason) if self.reason else interruption))
+
+    def tend(self, callbacks: Sequence[Callback]) -> dict[str, Any] | None:
+        """To be called after each iteration. Returns the row of metrics, if one was due."""
+        config, before, steps = self.config, self._tended_at, self.runner.env_steps
+        self._tended_at, self.reason, row = steps, self._stop_reason(), None
+        if self.reason:
+            self.runner.catch_up(self.progress)
+
+        def passed(period: int | None) -> bool:
+            return period is not None and steps // period > before // period
+
+        evaluates = bool(self.reason) or passed(config.evaluation.every)
+        if (evaluates or passed(config.log_every)) and steps > self._logged_at[0]:
+            row = self._row()
+            self._evaluate(row, evaluates or self.evaluation.affordable(self.seconds / self._peers))
+            answers = [callback(row, TrainedPolicy(self.runner.policy)) for callback in callbacks]
+            if not self.reason and any(answer is not None and not answer for answer in answers):
+                self.reason = "callback"
+                self._evaluate(row, "eval_return" not in row)
+            self._metrics.write(row)
+        for milestone in config.checkpoint.milestones:
+            if before < milestone <= steps:
+                self._save(MILESTONE, milestone)
+        self.saver.tend()
+        if self.reason or self.seconds - self._saved_at[1] >= config.checkpoint.every_seconds:
+            self._checkpoint()
+        return row
 
     def _row(self) -> dict[str, Any]:
         runner, (steps, seconds) = self.runner, self._logged_at
         self._logged_at = runner.env_steps, self.seconds
+        spent = runner.seconds | {"evaluate": self.evaluation.spent, "save": self.saver.spent}
         return {
             "env_steps": runner.env_steps,
             "seconds": self._logged_at[1],
@@ -177,9 +169,7 @@ class Training:
             **{name: runner.window.mean(name) for name in runner.window.totals},
             **runner.env.metrics(),
             **runner.diagnostics(),
-            **{f"time/{name}": spent for name, spent in (runner.seconds | runner.collector.seconds).items()},
-            "time/evaluate": self.evaluation.spent,
-            "time/save": self.saver.spent,
+            **{f"time/{purpose}": total for purpose, total in spent.items()},
         }
 
     def _evaluate(self, row: dict[str, Any], wanted: bool) -> None:
@@ -191,7 +181,7 @@ class Training:
                 self._save(BEST, self.runner.env_steps, eval_return=score)
 
     def _checkpoint(self, mid_episode: bool = True) -> None:
-        if self.runner.env_steps > self._saved_at[0] or not checkpoints.listing(self.path, LATEST):
+        if self.runner.env_steps > self._saved_at[0]:
             self._save(LATEST, self.runner.env_steps, mid_episode)
             self._saved_at = self.runner.env_steps, self.seconds
 
@@ -211,7 +201,7 @@ class Training:
 
     def _fail(self, error: BaseException) -> None:
         """Keeps what was learned before the fault, if that is still sound, without hiding the fault itself."""
-        if isinstance(error, Exception) and self.runner.iteration:
+        if isinstance(error, Exception):
             with contextlib.suppress(Exception):
                 self._checkpoint(mid_episode=False)
                 self.saver.wait()

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 from canter.core.types import Array
 
 
-def linear(start: Array, end: Array, progress: Array) -> Array:
-    return start + (end - start) * jnp.clip(progress, 0.0, 1.0)
+def linear(start: Array, end: Array | None, progress: Array) -> Array:
+    """Without an `end`, it stays at `start`."""
+    return start if end is None else start + (end - start) * jnp.clip(progress, 0.0, 1.0)
 
 
 def linear_with_floor(start: Array, floor: Array, progress: Array) -> Array:

@@ -1,11 +1,13 @@
 """SOAP (Vyas et al., 2024): Adam in the eigenbasis of Shampoo's preconditioner."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
+from canter.core.parallel import when
 from canter.core.types import Array
 
 
@@ -78,10 +80,10 @@ def soap(
             return -learning_rate * (direction + weight_decay * parameter if weight_decay else direction)
 
         updates = jax.tree.map(step, parameters if weight_decay else gradients, slots)
-        slots = jax.lax.cond(
+        slots = when(
             (count - 1) % refresh_every == 0,
-            lambda: jax.tree.map(_refresh, slots, is_leaf=lambda node: isinstance(node, Slot)),
-            lambda: slots,
+            functools.partial(jax.tree.map, _refresh, is_leaf=lambda node: isinstance(node, Slot)),
+            slots,
         )
         return updates, SoapState(count, slots)
 

@@ -1,7 +1,7 @@
 """Tuned settings, as one YAML file for each task or purpose.
 
 A file has a section for each algorithm that it covers, and the first is its default. Its name is the task's id
-without the version, or else what `--preset` takes.
+without the version and with `-` for `/`, or else what `--preset` takes.
 """
 
 import re
@@ -25,7 +25,7 @@ def read(name: str) -> dict[str, Any]:
 
 def choose(env: str, algo: str | None, name: str | None) -> dict[str, Any]:
     """The settings of the preset `name`, or else of the task's own, for `algo` or else for the preset's default."""
-    task = "Atari" if env.startswith("ALE/") else re.sub(r"-v\d+$", "", env)
+    task = "Atari" if env.startswith("ALE/") else re.sub(r"-v\d+$", "", env.replace("/", "-"))
     if name is None and (task == env or task not in names()):
         return {}
     sections = read(name or task)

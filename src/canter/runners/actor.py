@@ -1,5 +1,7 @@
 """Calls a policy from Python with as little overhead as JAX allows."""
 
+import timeit
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -7,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.core.agent import Mode, Policy
-from canter.core.types import Array, Percept
+from canter.core.types import Array, Percept, Step
 
 Weights = list[Array]
 """A policy's arrays. Flattening a module at every step would cost more than running it."""
@@ -36,6 +38,23 @@ class Actor:
         """The next carry, and each slot's flat action followed by its extras. `obs` is in the order of `inputs`."""
         carry, packed = self._act(weights, carry, obs, first, reward, key)
         return carry, np.asarray(packed)
+
+    def fastest_device(self, weights: Weights, carry: Array | None, row: Step, devices: Sequence[Any]) -> Any:
+        """An accelerator wins only where the network and the batch are large enough to pay for the transfers."""
+        inputs = [row.obs[name] for name in self.inputs], row.first, row.reward, np.zeros(2, np.uint32)
+
+        def seconds(device: Any) -> float:
+            placed = jax.device_put(weights, device)
+            return min(timeit.repeat(lambda: self(placed, carry, *inputs), number=1, repeat=8))
+
+        return min(devices, key=seconds)
+
+
+def acting_devices() -> list[Any]:
+    """The default device and, if that is an accelerator, the CPU too."""
+    default = jax.local_devices()[0]
+    has_cpu = "cpu" in (jax.config.jax_platforms or "cpu")  # type: ignore[attr-defined]
+    return [default, jax.local_devices(backend="cpu")[0]] if default.platform != "cpu" and has_cpu else [default]
 
 
 def draw_keys(rng: np.random.Generator, count: int) -> Array:

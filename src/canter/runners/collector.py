@@ -13,14 +13,16 @@ from canter.core.stream import transitions
 from canter.core.types import Array, Arrays, HostEnv, Step, Trajectory
 from canter.runners.actor import Actor, Weights
 
+DIVERGED = "Training diverged: the weights are no longer finite. Lower agent.learning_rate, or set agent.max_grad_norm."
+
 
 class Collector:
     """Steps one env with one policy, and keeps the row and the carry between rollouts."""
 
-    def __init__(self, env: HostEnv, actor: Actor) -> None:
+    def __init__(self, env: HostEnv, actor: Actor, seconds: dict[str, float] | None = None) -> None:
         self.env, self.actor = env, actor
         self.steps_taken = 0
-        self.seconds = {"simulate": 0.0, "act": 0.0}
+        self.seconds = {} if seconds is None else seconds
 
     def reset(self, seed: int) -> None:
         self.carry = self.actor.initial_carry(self.env.num_envs)
@@ -64,8 +66,8 @@ class Collector:
         check_rows(rows, env.spec, self.steps_taken)
         self.row, self.carry = jax.tree.map(lambda x: x[-1], rows._replace(info={})), carry
         self.steps_taken += len(keys)
-        self.seconds["act"] += acting
-        self.seconds["simulate"] += time.perf_counter() - began - acting
+        for purpose, spent in (("act", acting), ("simulate", time.perf_counter() - began - acting)):
+            self.seconds[purpose] = self.seconds.get(purpose, 0.0) + spent
         packed = np.stack(decisions)
         return Trajectory(rows, packed[..., :size], packed[..., size:], start)
 
@@ -80,9 +82,6 @@ class Collector:
             check_rows(jax.tree.map(lambda x: x[: index + 1], rows), self.env.spec, self.steps_taken)
             raise CanterError(DIVERGED)
         return np.where(np.isfinite(action), action, 0)
-
-
-DIVERGED = "Training diverged: the weights are no longer finite. Lower agent.learning_rate, or set agent.max_grad_norm."
 
 
 def _write(rows: Step, index: int, step: Step) -> None:

@@ -40,17 +40,20 @@ class EpisodeCounter:
         )
         abandoned = steps.first[1:] & ~flow.valid & (steps.first[:-1] | ~(steps.terminated | steps.truncated)[:-1])
 
-        slots, times = np.nonzero((over | abandoned).T)
+        busy = np.flatnonzero((over | abandoned).any(0))  # most slots only need their sum
+        columns, times = np.nonzero((over | abandoned)[:, busy].T)
+        slots = busy[columns]
         follows = np.concatenate([[False], slots[1:] == slots[:-1]])[: len(slots)]
         kept = np.flatnonzero(over[times, slots])
         kept = kept[np.argsort(times[kept], kind="stable")]
         totals = {}
         for name, running in self.running.items():
-            sums = running + np.where(flow.valid, series.get(name, 0.0), 0.0).cumsum(0, dtype=float)
-            at_ends = sums[times, slots]
+            values = np.where(flow.valid, series.get(name, 0.0), 0.0)
+            sums = running[busy] + values[:, busy].cumsum(0, dtype=float)
+            at_ends = sums[times, columns]
             totals[name] = np.where(follows, np.diff(at_ends, prepend=0.0), at_ends)[kept]
-            running[:] = sums[-1]
-            running[slots] = sums[-1, slots] - at_ends  # of several writes to a slot, the last one stays
+            running += values.sum(0, dtype=float)
+            running[slots] = sums[-1, columns] - at_ends  # of several writes to a slot, the last one stays
         return Finished(slots[kept], totals)
 
 

@@ -1,0 +1,100 @@
+"""Finds the env that an id, a reference, a class or a factory stands for."""
+
+import copy
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+
+from canter.core.errors import CanterError
+from canter.core.references import attribute, import_source, load_installed_class, reference_to
+from canter.core.settings import PYTHON_OBJECT
+from canter.core.types import HostEnv
+from canter.envs import registry
+from canter.envs.jax_env import JaxEnv
+from canter.envs.mujoco.task import MujocoTask
+from canter.envs.source import EnvSource, adapt
+from canter.envs.tensors import steps_tensors
+
+
+def find_env(env: Any, kwargs: Mapping[str, Any], sim: str | None) -> EnvSource:
+    """The source for an id, a reference, a class, a factory or an instance."""
+    if isinstance(env, str):
+        where, _, name = env.rpartition(":")
+        module = import_source(where) if where else None
+        if module is None or (
+            not hasattr(module, name) and (name in gymnasium.registry or not name.replace(".", "").isidentifier())
+        ):
+            return _from_id(name, env, kwargs, sim)
+        reference = f"{module.__file__}:{name}" if where.endswith(".py") else env
+        source = _from_callable(attribute(module, name, where), kwargs, sim)
+        return dataclasses.replace(source, name=name, reference=reference)
+    if isinstance(env, MujocoTask | JaxEnv | HostEnv | gymnasium.Env | gymnasium.vector.VectorEnv) or steps_tensors(
+        env
+    ):
+        if kwargs:
+            raise CanterError(
+                "env_kwargs cannot change an env that is already built. Pass its class or a factory instead."
+            )
+        return adapt(env, functools.partial(copy.deepcopy, env) if isinstance(env, MujocoTask) else None, sim)
+    return _from_callable(env, kwargs, sim)
+
+
+def stored_env(reference: str) -> Any:
+    """What a run folder's `env` may be followed to: a registered id, or an installed env class."""
+    if reference != PYTHON_OBJECT and ":" not in reference:
+        return reference
+    if loaded := load_installed_class(reference, (gymnasium.Env, MujocoTask, JaxEnv)):
+        return loaded
+    if reference == PYTHON_OBJECT:
+        raise CanterError(
+            "This run's env was a Python object, so the run cannot name it. Pass it again with --env file.py:Name or env=."
+        )
+    raise CanterError(
+        f"This run's env is code, which a run folder is not trusted to load. If it is yours, pass it again: --env {reference}"
+    )
+
+
+def _from_id(name: str, reference: str, kwargs: Mapping[str, Any], sim: str | None) -> EnvSource:
+    sim, spec = registry.locate(name, sim)
+    if sim in registry.POOLS:
+        make = registry.pool(sim, name, kwargs)
+        return EnvSource(name, reference, sim, lambda num_envs, resources: make(num_envs, resources.threads), {})
+    create: Callable[[], Any]
+    if spec is None:
+        create = functools.partial(registry.jax_suite(sim), name.removeprefix(f"{sim}/"), **kwargs)
+    elif sim == "mujoco":
+        create = functools.partial(registry.native_task(spec), spec, **kwargs)
+    else:
+        create = functools.partial(gymnasium.make, spec, **kwargs)
+    try:
+        instance = create()
+    except (gymnasium.error.Error, ImportError) as error:
+        raise CanterError(f"{name} cannot be made: {error}") from error
+    except TypeError as error:
+        if "keyword argument" not in str(error) and "required positional" not in str(error):
+            raise
+        raise CanterError(
+            f"{name} cannot be made with env_kwargs={dict(kwargs)}: {str(error).partition(' was raised')[0]}"
+        ) from error
+    source = adapt(instance, create, sim if spec else None)
+    return dataclasses.replace(source, name=name, reference=reference, sim=source.sim if spec else sim)
+
+
+def _from_callable(factory: Any, kwargs: Mapping[str, Any], sim: str | None) -> EnvSource:
+    if not callable(factory):
+        raise CanterError(
+            f"env must be an id, a class, a factory, a VectorEnv or a Canter env, not {type(factory).__name__}."
+        )
+    name = getattr(factory, "__name__", "env")
+    if inspect.isabstract(factory):
+        raise CanterError(f"{name} must define {' and '.join(sorted(factory.__abstractmethods__))}.")
+    try:
+        inspect.signature(factory).bind(**kwargs)
+    except TypeError as error:
+        raise CanterError(f"{name} cannot be called with env_kwargs={dict(kwargs)}: {error}.") from error
+    create = functools.partial(factory, **kwargs)
+    return dataclasses.replace(adapt(create(), create, sim, factory), reference=reference_to(factory))

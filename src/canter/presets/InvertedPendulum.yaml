@@ -1,0 +1,3 @@
+ppo:
+  steps: 4e5
+  agent: {schedule: linear}

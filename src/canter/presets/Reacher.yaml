@@ -1,0 +1,3 @@
+ppo:
+  steps: 5e5
+  agent: {schedule: linear}
