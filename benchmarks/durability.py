@@ -2,7 +2,8 @@
 
     python benchmarks/durability.py [--small-disk FOLDER]
 
-FOLDER is an empty file system of a few megabytes, such as `mount -t tmpfs -o size=12m tmpfs FOLDER`, which the script fills.
+FOLDER is an empty file system of a few megabytes, such as `mount -t tmpfs -o size=12m tmpfs FOLDER`,
+which the script fills.
 """
 
 import argparse

@@ -24,7 +24,10 @@ CLASSIC = (("CartPole-v1", 475), ("Acrobot-v1", -100))
 
 @dataclasses.dataclass
 class Case:
-    """Trains with a budget of `steps` until `metric` reaches `goal`. `episode_return` counts once its window is full."""
+    """Trains with a budget of `steps` until `metric` reaches `goal`.
+
+    `episode_return` counts once its window is full.
+    """
 
     name: str
     env: str

@@ -107,7 +107,10 @@ def rl_games_ppo(
 def baselines(
     library: str, algo: str, env: Any, settings: dict[str, Any], steps: int, threads: int
 ) -> list[tuple[float, float]]:
-    """Steps and seconds of SB3 or SBX after each rollout. `env` is an id and a count, and maybe the class of vector env."""
+    """Steps and seconds of SB3 or SBX after each rollout.
+
+    `env` is an id and a count, and maybe the class of vector env.
+    """
     import importlib
 
     import torch

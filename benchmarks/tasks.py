@@ -13,7 +13,10 @@ def blind_cartpole() -> gymnasium.Env[Any, Any]:
 
 
 class Catch(gymnasium.Env[Any, Any]):
-    """A paddle must meet a falling ball, seen as 24 x 24 pixels. A catch pays 1, a miss -1, and random play about -0.75."""
+    """A paddle must meet a falling ball, seen as 24 x 24 pixels.
+
+    A catch pays 1, a miss -1, and random play about -0.75.
+    """
 
     observation_space = gymnasium.spaces.Box(0, 255, (24, 24, 1), np.uint8)
     action_space = gymnasium.spaces.Discrete(3, start=-1)

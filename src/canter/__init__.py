@@ -1,4 +1,7 @@
-"""Canter trains reinforcement-learning policies. Names are imported when first used, so that the command starts quickly."""
+"""Canter trains reinforcement-learning policies.
+
+Names are imported when first used, so that the command starts quickly.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

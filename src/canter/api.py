@@ -153,7 +153,7 @@ def load(run: PathLike, which: str | int = "latest", *, network: Any = None) -> 
 
 
 def _which(which: str | float) -> str | int:
-    return which if isinstance(which, str) and not which[:1].isdigit() else convert(Steps, which, "which")  # type: ignore[no-any-return]
+    return which if isinstance(which, str) and not which[:1].isdigit() else convert(Steps, which, "which")
 
 
 def evaluate(

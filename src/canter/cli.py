@@ -118,14 +118,16 @@ def _parse(arguments: Sequence[str] | None) -> dict[str, Any]:
 def _show(command: str, result: Any) -> None:
     if command == "eval":
         print(
-            f"Return {result['mean_return']:,.1f} +/- {result['std_return']:,.1f} over {result['episodes']:,} episodes of {result['mean_length']:,.0f} steps on average."
+            f"Return {result['mean_return']:,.1f} +/- {result['std_return']:,.1f} over {result['episodes']:,} "
+            f"episodes of {result['mean_length']:,.0f} steps on average."
         )
         if result["cut_off"]:
             print(f"{result['cut_off']:,} of them were cut off before their end; --max-steps sets where.")
     elif command == "check":
         config = result["config"]
         print(
-            f"{config['env']} would train with {config['algo']} for {config['steps']:,} steps (preset: {config['preset'] or 'none'})."
+            f"{config['env']} would train with {config['algo']} for {config['steps']:,} steps (preset: "
+            f"{config['preset'] or 'none'})."
         )
         for side in ("observation", "action"):
             print(
@@ -134,7 +136,8 @@ def _show(command: str, result: Any) -> None:
             )
         print(f"  time limit: {result['time_limit'] or 'none'}")
         print(
-            f"  simulator: {config['sim']}, {config['num_envs']:,} envs, about {result['steps_per_second']:,.0f} steps/s"
+            f"  simulator: {config['sim']}, {config['num_envs']:,} envs, about {result['steps_per_second']:,.0f} "
+            "steps/s"
         )
     else:
         print("Algorithms\n  " + ", ".join(result["algorithms"]) + "\n\nPresets (the first algorithm is the default)")

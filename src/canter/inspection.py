@@ -12,7 +12,7 @@ from canter.experiment import runtime
 from canter.experiment.plan import make_plan
 from canter.runners.actor import Actor, draw_keys
 from canter.runners.collector import Collector
-from canter.runners.placement import Placement
+from canter.runners.placement import ONE_DEVICE
 
 _TRIAL_STEPS = 32
 
@@ -35,7 +35,7 @@ def check(
     runtime.configure_jax()
     wanted = request.gather(env, {"algo": algo, **settings}, set, network)
     config = request.job(wanted, resume_if_exists=False).config
-    with make_plan(config, request.source_of(wanted, config), Placement()) as plan:
+    with make_plan(config, request.source_of(wanted, config), ONE_DEVICE) as plan:
         policy = plan.agent.policy(plan.initial_state(inherit=True))
         collector, weights = Collector(plan.env, Actor(policy, "sample")), jax.tree.leaves(policy)
         keys = draw_keys(np.random.default_rng(0), _TRIAL_STEPS)

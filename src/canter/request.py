@@ -142,7 +142,8 @@ def stored_kwargs(kwargs: Mapping[str, Any], env: Any) -> dict[str, Any]:
         return {}
     if lost := [key for key, value in kwargs.items() if PYTHON_OBJECT in json.dumps(value, default=lambda _: None)]:
         raise CanterError(
-            f"env_kwargs.{lost[0]} was a Python object, so the run could not store it. Pass a factory that builds the env as env=."
+            f"env_kwargs.{lost[0]} was a Python object, so the run could not store it. "
+            "Pass a factory that builds the env as env=."
         )
     return dict(kwargs)
 

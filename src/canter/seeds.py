@@ -14,6 +14,7 @@ from canter.experiment.launch import Options, Run, launch
 from canter.experiment.plan import make_plan
 from canter.experiment.policy import TrainedPolicy, load_policy
 from canter.experiment.processes import run_in_processes
+from canter.experiment.progress import describe_return
 
 MOST_SEEDS = 1024
 log = logging.getLogger("canter")
@@ -66,9 +67,8 @@ def train_seeds(wanted: request.Request, count: int, resume_if_exists: bool, opt
             )[0]
         )
         runs[index] = Run(path, policy, folder.read_metrics(path), *result)
-        options.say(
-            f"Seed {seeds[index]} finished with a return of {runs[index].metrics[-1]['episode_return']}. The run is in {path}"
-        )
+        score = describe_return(runs[index].metrics[-1]["episode_return"])
+        options.say(f"Seed {seeds[index]} finished, {score}. The run is in {path}")
     if errors:
         raise errors[min(errors)]
     options.say(f"Next: canter eval {runs[0].path}")

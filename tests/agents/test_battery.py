@@ -134,7 +134,7 @@ def test_probe_f_batches_of_one_row_stay_finite(algo):
 
 @every_continuous
 def test_probe_f_weights_that_blow_up_are_never_saved(algo):
-    with pytest.raises(CanterError, match="Lower agent.learning_rate"):
+    with pytest.raises(CanterError, match=r"Lower agent\.learning_rate"):
         train(Guess, algo, 3000, {"optimizer": "sgd", "learning_rate": 1e30}, env_kwargs={"discrete": False})
     assert not list(Path("run/checkpoints").glob("step-*"))
 

@@ -34,8 +34,8 @@ ACTIONS = {
 class Cue(gymnasium.Env):
     """Shows a sign, and pays 1 at the second step for naming it with every part of the action.
 
-    With `delayed` the sign is gone by then. With `masked`, action 7 raises an error. With `privileged` the reward also has
-    noise of ±3, which only the critic's observation foretells.
+    With `delayed` the sign is gone by then. With `masked`, action 7 raises an error. With `privileged` the
+    reward also has noise of ±3, which only the critic's observation foretells.
     """
 
     def __init__(self, observation, action, delayed, masked, privileged):

@@ -1,6 +1,7 @@
 """Probe S for SAC and DQN: one update of each option against a worked example.
 
-The networks have no hidden layer and see zeros, so each output is its bias. With SGD, an update moves it by its gradient.
+The networks have no hidden layer and see zeros, so each output is its bias.
+With SGD, an update moves it by its gradient.
 """
 
 import dataclasses

@@ -8,9 +8,11 @@ from helpers import make_env
 from scipy import stats
 
 import canter
+from canter.envs.lookup import find_env
 
-NAMES = "Ant HalfCheetah Hopper Humanoid HumanoidStandup InvertedDoublePendulum InvertedPendulum Pusher Reacher Swimmer Walker2d"
-TASKS = [f"{name}-v{version}" for name in NAMES.split() for version in (4, 5)]
+TASKS = [
+    name for name, spec in gymnasium.registry.items() if spec.version in (4, 5) and ".mujoco." in str(spec.entry_point)
+]
 KEYWORDS = [
     (
         "Ant-v4",
@@ -41,6 +43,10 @@ KEYWORDS = [
 ]
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
+
+
+def test_all_eleven_tasks_are_native_in_both_versions():
+    assert [find_env(name, {}, None).sim for name in TASKS] == ["mujoco"] * 22
 
 
 @pytest.fixture

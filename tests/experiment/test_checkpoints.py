@@ -131,7 +131,7 @@ def test_a_folder_that_names_code_runs_none_of_it(reference, monkeypatch):
         canter.resume("run")
     for key in ("network", "network.custom"):
         custom = {"custom": reference} if key == "network" else reference
-        tamper(lambda config, extra={key: custom}: config.update(agent={"gamma": 0.5} | extra))  # noqa: B006
+        tamper(lambda config, extra={key: custom}: config.update(agent={"gamma": 0.5} | extra))
         for attempt in (
             canter.load,
             canter.eval,

@@ -79,7 +79,7 @@ def test_train_eval_and_the_run_folder(capsys):
         ("train CartPole-v1 --set agent.minibatch_size=1e6", "from 1 to 2,048"),
         ("train CartPole-v1 --set agent.rollout=2e9", "agent.rollout"),
         (
-            "train CartPole-v1 --set agent.network.hidden=[16384,16384,16384,16384,16384,16384,16384,16384,16384,16384]",
+            "train CartPole-v1 --set agent.network.hidden=" + ",".join(["16384"] * 500),
             "agent.network",
         ),
         ("train CartPole-v1 --set env_kwargs.gravty=3", "gravty"),

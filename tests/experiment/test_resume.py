@@ -101,12 +101,10 @@ def test_a_full_disk_leaves_a_run_that_resumes(writes, monkeypatch):
         if full:
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    with (
-        monkeypatch.context() as patch,
-        pytest.raises(CanterError, match="No space left.*make room, then run `canter resume run`"),
-    ):  # noqa: PT012
-        patch.setattr(files, "write_durably", fill_up)
+    monkeypatch.setattr(files, "write_durably", fill_up)
+    with pytest.raises(CanterError, match=r"No space left.*make room, then run `canter resume run`"):
         train(Slider, **settings)
+    monkeypatch.setattr(files, "write_durably", write)
     assert not list(Path("run").rglob("*.tmp"))
     canter.resume("run", env=Slider, quiet=True)
     assert_tidy(whole)
@@ -119,7 +117,8 @@ def robot(request):
     shutil.copy(TESTS / "slider.xml", "robot.xml")
     Path(f"{helper}.py").write_text("WEIGHT = 1.0\n")
     Path("robot.py").write_text(
-        f"import toys\nfrom {helper} import WEIGHT\n\nclass Robot(toys.Slider):\n    model_file = 'robot.xml'\n    frame_skip = 2\n"
+        f"import toys\nfrom {helper} import WEIGHT\n\nclass Robot(toys.Slider):\n    model_file = 'robot.xml'\n    "
+        "frame_skip = 2\n"
     )
     train("robot.py:Robot", evaluation={"episodes": 2})
     return helper

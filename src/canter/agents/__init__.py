@@ -15,4 +15,4 @@ ALGORITHMS = {"ppo": "PPO", "sac": "SAC", "dqn": "DQN"}
 def agent_class(algo: str) -> "type[Agent]":
     if algo not in ALGORITHMS:
         raise CanterError(f"Unknown algorithm '{algo}'. {suggestion(algo, ALGORITHMS)}")
-    return getattr(importlib.import_module(f"canter.agents.{algo}"), ALGORITHMS[algo])  # type: ignore[no-any-return]
+    return getattr(importlib.import_module(f"canter.agents.{algo}"), ALGORITHMS[algo])

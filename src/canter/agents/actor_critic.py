@@ -71,11 +71,13 @@ def encode_feedback(spec: Spec, action: Array, reward: Array, first: Array) -> A
 
 
 class StochasticPolicy(Policy):
-    """Samples from an actor's distribution. Its carry is the trunk's memory and then, if it is fed back, the last action."""
+    """Samples from an actor's distribution.
+
+    Its carry is the trunk's memory and then, if it is fed back, the last action.
+    """
 
     normalizer: Normalizer
     actor: Actor
-    spec: Spec = eqx.field(static=True)
     feedback: bool = eqx.field(static=True)
     rescale: bool = eqx.field(static=True)
 

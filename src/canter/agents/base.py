@@ -60,7 +60,8 @@ class Agent(Learner):
     gamma: Fraction = 0.99
     """The discount factor."""
     final_gamma: Fraction | None = None
-    """Move `gamma` linearly to this value by the step budget: a short horizon learns sooner, and a long one falls less."""
+    """Move `gamma` linearly to this value by the step budget: a short horizon learns sooner, and a long one
+    falls less."""
     learning_rate: Positive = 1e-3
     """The learning rate, or its first value under a schedule."""
     rollout: Count | None = None
@@ -128,7 +129,8 @@ class Agent(Learner):
 
     @abc.abstractmethod
     def fine_tune(self, learner: Any, std: float | None) -> Any:
-        """`learner`, whose `inherited` parts have just come from another run, with fresh optimisers and maybe a new std."""
+        """`learner`, whose `inherited` parts have just come from another run, with fresh optimisers and maybe
+        a new std."""
 
     def memory_needs(self, spec: Spec, slots: int) -> dict[str, int]:
         """The bytes of each large buffer, by a description that names the setting to lower."""

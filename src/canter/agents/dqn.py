@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,7 +35,6 @@ class EpsilonGreedy(Policy):
     normalizer: Normalizer
     network: Critics
     epsilon: Array
-    spec: Spec = eqx.field(static=True)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -104,7 +102,7 @@ class DQN(OffPolicy):
     def policy(self, state: State) -> EpsilonGreedy:
         learner: OffPolicyState = state.learner
         return EpsilonGreedy(
-            learner.normalizer, learner.networks.online, self.epsilon(learner.clock.progress), learner.spec
+            learner.spec, learner.normalizer, learner.networks.online, self.epsilon(learner.clock.progress)
         )
 
     def update(

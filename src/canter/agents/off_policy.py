@@ -92,7 +92,8 @@ class OffPolicy(Agent):
         agent = dataclasses.replace(super().resolve(spec, slots), rollout=self.rollout or max(1, 256 // slots))
         if self.memory != "none":
             raise CanterError(
-                f"{type(self).__name__} learns from single transitions, so it cannot train memory. Use --algo ppo, or stack frames."
+                f"{type(self).__name__} learns from single transitions, so it cannot train memory. "
+                "Use --algo ppo, or stack frames."
             )
         if self.prioritized and self.recency:
             raise CanterError(
@@ -100,7 +101,8 @@ class OffPolicy(Agent):
             )
         if self.capacity < (least := slots * (2 * agent.horizon + spec.frame_stack + 2)):
             raise CanterError(
-                f"agent.capacity is {self.capacity:,}, too small for rollouts of {slots:,} envs x {agent.horizon:,} steps. Raise it to {least:,} or more."
+                f"agent.capacity is {self.capacity:,}, too small for rollouts of {slots:,} envs x {agent.horizon:,} "
+                f"steps. Raise it to {least:,} or more."
             )
         return agent
 

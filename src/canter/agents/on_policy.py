@@ -53,7 +53,7 @@ class OnPolicy(Agent):
     epochs: Annotated[int, Between(1, 1000)] = 1
     """The passes over each rollout."""
     minibatch_size: Count | None = None
-    """The most transitions in one gradient step. The default is an eighth of the rollout for PPO."""
+    """The most transitions in one gradient step. By default an eighth of the rollout."""
     gae_lambda: Fraction = 0.95
     """The decay of the advantage's trace."""
     normalize_advantages: bool = True
@@ -143,7 +143,8 @@ class OnPolicy(Agent):
         )
         if self.shared and separate:
             raise CanterError(
-                "agent.shared gives the actor and the critic one network and optimiser, which rules out privileged observations, "
+                "agent.shared gives the actor and the critic one network and optimiser, which rules out privileged "
+                "observations, "
                 "agent.critic_network and agent.critic_learning_rate. Set those to null, or agent.shared to false."
             )
         if self.value_bins and self.value_clip:
@@ -171,7 +172,7 @@ class OnPolicy(Agent):
         )
 
     def _policy(self, spec: Spec, normalizer: Normalizer, actor: Actor) -> StochasticPolicy:
-        return StochasticPolicy(normalizer.only(actor.trunk.names), actor, spec, self.feedback, self.rescale_actions)
+        return StochasticPolicy(spec, normalizer.only(actor.trunk.names), actor, self.feedback, self.rescale_actions)
 
     def init_policy(self, spec: Spec, rng: np.random.Generator) -> StochasticPolicy:
         trunk = self._trunk(spec, self.actor_leaves(spec), self.network, rng)

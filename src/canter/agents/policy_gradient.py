@@ -1,7 +1,6 @@
 """The update that the policy-gradient methods share: estimate advantages, then descend a loss in minibatches."""
 
 import abc
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -119,14 +118,7 @@ class PolicyGradient(OnPolicy):
         )
         metrics |= {"learning_rate": training.rate, "explained_variance": 1 - unexplained.mean()}
         critic_carry = None if outputs.carries.critic is None else outputs.carries.critic[-2]
-        changes = {
-            "training": training,
-            "normalizer": normalizer,
-            "values": moments,
-            "returns": returns,
-            "critic_carry": critic_carry,
-        }
-        return State(dataclasses.replace(learner, **changes)), metrics
+        return State(OnPolicyState(training, normalizer, moments, returns, critic_carry, learner.spec)), metrics
 
     def _read(
         self, state: State, trajectory: Trajectory, updated: Normalizer, rewards: Array, flow: Transitions
@@ -189,7 +181,8 @@ class PolicyGradient(OnPolicy):
 
     def _epoch(self, training: Training, samples: Samples, clock: Clock, key: Array) -> tuple[Training, Metrics]:
         """One shuffled pass. Where the minibatches do not divide the rollout, masked rows fill the last."""
-        assert self.sequence_length and self.minibatch_size
+        assert self.sequence_length is not None
+        assert self.minibatch_size is not None
         length = self.sequence_length
         sequences = jax.tree.map(
             lambda x: x.reshape(-1, length, *x.shape[1:]).swapaxes(1, 2).reshape(-1, length, *x.shape[2:]), samples

@@ -52,7 +52,6 @@ def distribution_of(actor: Actor, obs: Observations) -> tuple[Gaussian | Categor
 class SquashedPolicy(Policy):
     normalizer: Normalizer
     actor: Actor
-    spec: Spec = eqx.field(static=True)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -97,7 +96,8 @@ class SAC(OffPolicy):
         codec = spec.codec
         if len(codec.counts) + bool(codec.continuous) > 1:
             raise CanterError(
-                "SAC takes continuous actions or one Discrete action, and this env has several kinds or choices. Use --algo ppo."
+                "SAC takes continuous actions or one Discrete action, and this env has several kinds or choices. "
+                "Use --algo ppo."
             )
         if not codec.bounded:
             bounds = "; ".join(f"{list(leaf.low)} to {list(leaf.high)}" for leaf in spec.action.leaves)
@@ -136,7 +136,7 @@ class SAC(OffPolicy):
 
     def policy(self, state: State) -> SquashedPolicy:
         actor = state.learner.networks.actor
-        return SquashedPolicy(state.learner.normalizer.only(actor.trunk.names), actor, state.learner.spec)
+        return SquashedPolicy(state.learner.spec, state.learner.normalizer.only(actor.trunk.names), actor)
 
     def with_std(self, networks: Networks, std: float) -> Networks:
         self._check_std(std)
@@ -150,7 +150,8 @@ class SAC(OffPolicy):
     def soft_value(
         self, actor: Actor, critics: Critics, obs: Observations, temperature: Array, noise: Array, progress: Array
     ) -> tuple[Array, Array, Array]:
-        """The policy's value with its entropy bonus `[batch, quantiles]`, its entropy and the target for that, and the auxiliary loss."""
+        """The policy's value with its entropy bonus `[batch, quantiles]`, its entropy and the target for
+        that, and the auxiliary loss."""
         distribution, auxiliary_loss = distribution_of(actor, obs)
         if isinstance(distribution, Gaussian):
             action, log_prob = distribution.squash(noise)

@@ -23,7 +23,7 @@ class Decision(NamedTuple):
 class Policy(eqx.Module):
     """Weights and normaliser together: the one object behind collection, evaluation and `predict`."""
 
-    spec: eqx.AbstractVar[Spec]
+    spec: Spec = eqx.field(static=True)
 
     @property
     @abc.abstractmethod

@@ -28,7 +28,10 @@ def spreading_over(mesh: Mesh | None) -> Iterator[None]:
 
 
 def spread(batch: Tree, axis: int = 0) -> Tree:
-    """Shares out the work on `batch` along `axis`. No value changes: the compiler makes every mean and gradient global."""
+    """Shares out the work on `batch` along `axis`.
+
+    No value changes: the compiler makes every mean and gradient global.
+    """
     if (mesh := _mesh.get()) is None:
         return batch
     return jax.lax.with_sharding_constraint(batch, NamedSharding(mesh, PartitionSpec(*[None] * axis, AXIS)))

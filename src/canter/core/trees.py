@@ -26,7 +26,8 @@ def names(tree: Any) -> list[str]:
 
 
 def from_named(like: Tree, arrays: Mapping[str, Any], *, only: tuple[str, ...] = ("",), exact: bool = True) -> Tree:
-    """`like` with the leaves whose names start with one of `only` replaced from `arrays`, which must fit exactly if `exact`."""
+    """`like` with the leaves whose names start with one of `only` replaced from `arrays`, which must fit
+    exactly if `exact`."""
 
     def fill(path: Any, leaf: Any) -> Any:
         if not (name := _name(path)).startswith(only):

@@ -9,6 +9,7 @@ import numpy as np
 from canter.core.errors import CanterError
 from canter.core.reduce import select
 from canter.core.spaces import ACTION_MASK, Spec
+from canter.core.trees import names
 from canter.core.types import Array, Arrays, HostEnv, Step
 from canter.envs.jax_env import JaxEnv
 from canter.envs.spaces import convert_spaces
@@ -53,10 +54,11 @@ class Simulator:
         )
         if len(result) != 6:
             raise CanterError(
-                f"{type(self.env).__name__}.step must return (state, observation, reward, terminated, truncated, metrics)."
+                f"{type(self.env).__name__}.step must return (state, observation, reward, terminated, truncated, "
+                "metrics)."
             )
         after, obs, reward, terminated, truncated, metrics = result
-        if jax.tree.structure(after) != jax.tree.structure(state):
+        if names(after) != names(state):
             raise CanterError(
                 f"The states that {type(self.env).__name__}.reset and step return must have the same structure."
             )
@@ -132,8 +134,10 @@ class DeviceBatch(HostEnv):
             time, slot = np.argwhere(faults)[0]
             field = ["", "reward", *(leaf.title for leaf in self.spec.observation.leaves)][int(faults[time, slot])]
             raise CanterError(
-                f"The env's {field} was not finite, or not allowed by its space, in slot {slot} at step {steps_taken + time + 1}. "
-                f"That makes {self._counts[1]:,} of {self._counts[0]:,} steps, above its max_divergence_rate of {rate}. Nothing was learned from them."
+                f"The env's {field} was not finite, or not allowed by its space, in slot {slot} at step "
+                f"{steps_taken + time + 1}. "
+                f"That makes {self._counts[1]:,} of {self._counts[0]:,} steps, above its max_divergence_rate of "
+                f"{rate}. Nothing was learned from them."
             )
         return steps._replace(info=info)
 

@@ -44,7 +44,10 @@ def _compiled(code: Any) -> Any:
 
 
 def code_fingerprint(definitions: Iterable[Any]) -> dict[str, str]:
-    """For classes and functions: their files, and the user's own modules that those use. Comments and layout do not count."""
+    """For classes and functions: their files, and the user's own modules that those use.
+
+    Comments and layout do not count.
+    """
     prints, modules = {}, []
     for definition in definitions:
         while isinstance(definition, functools.partial):

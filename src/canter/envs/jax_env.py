@@ -19,7 +19,10 @@ class JaxEnv(abc.ABC):
     action_space: gymnasium.Space[Any]
     max_episode_steps: int | None = None
     max_divergence_rate: float = 0.0
-    """The share of steps that may give a reward or observation that is not finite. Each is masked, and restarts its episode."""
+    """The share of steps that may give a reward or observation that is not finite.
+
+    Each is masked, and restarts its episode.
+    """
 
     @abc.abstractmethod
     def reset(self, key: Array) -> tuple[Any, Any]:
@@ -27,7 +30,8 @@ class JaxEnv(abc.ABC):
 
     @abc.abstractmethod
     def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Any, Array, Array, Array, Mapping[str, Array]]:
-        """The next state, the observation, the reward, `terminated`, `truncated`, and scalars to sum over each episode."""
+        """The next state, the observation, the reward, `terminated`, `truncated`, and scalars to sum over
+        each episode."""
 
     def with_progress(self, state: Any, progress: Array) -> Any:
         """`state` once it has heard how far training has come, from 0 to 1. Called before each step."""

@@ -60,7 +60,8 @@ class StateEnv(JaxEnv):
 def brax(name: str, *, backend: str = "spring", max_episode_steps: int = 1000, **kwargs: Any) -> JaxEnv:
     if _major_version("mujoco") >= 4:
         raise CanterError(
-            'Brax\'s envs do not load on MuJoCo 4. Give them an environment of their own with pip install ".[brax]", which holds mujoco below 4.'
+            "Brax's envs do not load on MuJoCo 4. "
+            'Give them an environment of their own with pip install ".[brax]", which holds mujoco below 4.'
         )
     with contextlib.redirect_stdout(io.StringIO()):  # MJX announces the optional backends that it lacks
         from brax import envs
@@ -81,7 +82,8 @@ def playground(name: str, **overrides: Any) -> JaxEnv:
         raise CanterError(f"{name} has no such setting: {error}") from error
     if config.impl != "jax" or config.get("action_repeat", 1) != 1:
         raise CanterError(
-            "Playground's envs run with impl=jax and action_repeat=1. To hold actions for longer, raise env_kwargs.ctrl_dt."
+            "Playground's envs run with impl=jax and action_repeat=1. "
+            "To hold actions for longer, raise env_kwargs.ctrl_dt."
         )
     return StateEnv(registry.load(name, config), config.episode_length)
 
@@ -90,7 +92,8 @@ class Gymnax(JaxEnv):
     def __init__(self, name: str, **parameters: Any) -> None:
         if _major_version("gymnax") < 1:
             raise CanterError(
-                'This gymnax predates 1.0, as pip picks beside Gymnasium 1.4. pip install ".[gymnax]" holds Gymnasium below 1.4.'
+                "This gymnax predates 1.0, as pip picks beside Gymnasium 1.4. "
+                'pip install ".[gymnax]" holds Gymnasium below 1.4.'
             )
         import gymnax
         from gymnax.environments.spaces import gymnax_space_to_gym_space

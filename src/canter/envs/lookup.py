@@ -51,10 +51,12 @@ def stored_env(reference: str) -> Any:
         return loaded
     if reference == PYTHON_OBJECT:
         raise CanterError(
-            "This run's env was a Python object, so the run cannot name it. Pass it again with --env file.py:Name or env=."
+            "This run's env was a Python object, so the run cannot name it. "
+            "Pass it again with --env file.py:Name or env=."
         )
     raise CanterError(
-        f"This run's env is code, which a run folder is not trusted to load. If it is yours, pass it again: --env {reference}"
+        "This run's env is code, which a run folder is not trusted to load. If it is yours, pass it again: "
+        f"--env {reference}"
     )
 
 

@@ -53,7 +53,7 @@ class PoolEnv(VectorAdapter):
     def _start(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
         self.env.close()
         self.env = self._build(seed)
-        return self.env.reset(seed)  # type: ignore[no-any-return]
+        return self.env.reset(seed)
 
     def _metrics(self, info: Mapping[str, Any]) -> Arrays:
         """Atari's rewards may be clipped, and its episodes may be single lives."""
@@ -61,12 +61,16 @@ class PoolEnv(VectorAdapter):
 
 
 class AtariEnv(VectorAdapter):
-    """Whole games with raw rewards, as ale-py reports no raw score once it clips. `agent.reward_clip` does the clipping."""
+    """Whole games with raw rewards, as ale-py reports no raw score once it clips.
+
+    `agent.reward_clip` does the clipping.
+    """
 
     def __init__(self, name: str, kwargs: Mapping[str, Any], num_envs: int, threads: int) -> None:
         if hidden := [key for key in ("reward_clipping", "episodic_life") if kwargs.get(key)]:
             raise CanterError(
-                f"With env_kwargs.{hidden[0]}, ale-py hides the game's true score. Use agent.reward_clip, or --sim envpool."
+                f"With env_kwargs.{hidden[0]}, ale-py hides the game's true score. "
+                "Use agent.reward_clip, or --sim envpool."
             )
         settings = {"num_threads": threads, **kwargs, "reward_clipping": False}
         try:

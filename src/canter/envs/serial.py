@@ -31,7 +31,7 @@ def find(env: Any, name: str) -> Any:
 
 def slot_seeds(seed: int, count: int) -> list[int]:
     """Unrelated seeds. With the usual `seed + slot`, runs of neighbouring seeds would share all their envs but one."""
-    return (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()  # type: ignore[no-any-return]
+    return (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
 
 
 def describe(env: Env) -> Spec:
@@ -60,7 +60,10 @@ def describe(env: Env) -> Spec:
 
 
 class SerialEnv(HostEnv):
-    """A slot whose episode has ended spends its next step on the reset. The envs are slots `offset` on of a larger batch."""
+    """A slot whose episode has ended spends its next step on the reset.
+
+    The envs are slots `offset` on of a larger batch.
+    """
 
     def __init__(
         self, envs: Sequence[Env], spec: Spec, *, offset: int = 0, obs: Arrays | None = None, owned: bool = True
@@ -120,12 +123,14 @@ class SerialEnv(HostEnv):
                 result: Any = env.step(actions[slot])
                 if len(result) != 5:
                     raise CanterError(
-                        "The env's step must return (observation, reward, terminated, truncated, info), as Gymnasium specifies."
+                        "The env's step must return (observation, reward, terminated, truncated, info), as Gymnasium "
+                        "specifies."
                     )
                 obs, reward, terminated[slot], truncated[slot], info = result
                 if type(reward) is not float and np.size(reward) != self.spec.reward_size:
                     raise CanterError(
-                        f"The env gave a reward of shape {np.shape(reward)}. For vector rewards, set its `reward_space` to a Box of that shape."
+                        f"The env gave a reward of shape {np.shape(reward)}. "
+                        "For vector rewards, set its `reward_space` to a Box of that shape."
                     )
                 rewards[slot] = reward
                 self._store(slot, obs, info, result[2] or result[3])

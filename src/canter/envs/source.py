@@ -52,7 +52,10 @@ class EnvSource:
 
 
 def adapt(instance: Any, create: Callable[[], Any] | None, sim: str | None, factory: Any = None) -> EnvSource:
-    """`create` makes more envs like `instance`, which is then Canter's to close. Without it, the user keeps the only one."""
+    """`create` makes more envs like `instance`, which is then Canter's to close.
+
+    Without it, the user keeps the only one.
+    """
     stack = list(layers(instance))
     if members := getattr(stack[-1], "envs", None) if isinstance(stack[-1], gymnasium.vector.SyncVectorEnv) else None:
         stack += layers(members[0])
@@ -112,7 +115,8 @@ def adapt(instance: Any, create: Callable[[], Any] | None, sim: str | None, fact
         )
     if not isinstance(instance, gymnasium.Env):
         raise CanterError(
-            f"The env is a {type(instance).__name__}. It must be a gymnasium.Env, a VectorEnv, a canter.MujocoTask or a canter.JaxEnv."
+            f"The env is a {type(instance).__name__}. "
+            "It must be a gymnasium.Env, a VectorEnv, a canter.MujocoTask or a canter.JaxEnv."
         )
     spec = describe(instance)
     if create is None:

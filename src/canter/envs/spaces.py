@@ -52,7 +52,8 @@ def _leaves(space: Any, path: tuple[str | int, ...], is_action: bool) -> Iterato
             + (f" at '{'/'.join(map(str, path))}'" if path else "")
         )
         raise CanterError(
-            f"The {where} is {space!r}. Canter takes Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Dict and Tuple."
+            f"The {where} is {space!r}. Canter takes Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Dict and "
+            "Tuple."
         )
 
 

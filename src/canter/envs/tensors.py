@@ -65,7 +65,8 @@ class TensorEnv(HostEnv):
         if final is None and truncated.any() and not self._warned:
             self._warned = True
             log.warning(
-                "This simulator hides each episode's last observation, so time limits bootstrap from the one before. In Isaac Lab, set compute_final_obs."
+                "This simulator hides each episode's last observation, so time limits bootstrap from the one before. "
+                "In Isaac Lab, set compute_final_obs."
             )
         return Step(
             self._read(obs),

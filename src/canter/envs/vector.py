@@ -60,7 +60,7 @@ class VectorAdapter(HostEnv):
 
     def _start(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
         seeds = slot_seeds(seed, self.num_envs)
-        return self.env.reset(seed=seeds if self._has_members else seeds[0] >> 1)  # type: ignore[no-any-return]
+        return self.env.reset(seed=seeds if self._has_members else seeds[0] >> 1)
 
     def reset(self, seed: int) -> Step:
         self._step = first_step(self._read(*self._start(seed)), self.num_envs)

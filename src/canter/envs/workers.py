@@ -76,7 +76,10 @@ def _watch(pipe: Any, busy_since: list[float | None], timeout: float) -> None:
 
 
 class WorkerEnv(HostEnv):
-    """Gives the same rows as one `SerialEnv`. Workers start from a fresh interpreter, and never import the main script."""
+    """Gives the same rows as one `SerialEnv`.
+
+    Workers start from a fresh interpreter, and never import the main script.
+    """
 
     def __init__(self, make: Callable[[], Env], spec: Spec, num_envs: int, workers: int, timeout: float) -> None:
         self.spec, self.num_envs, self._timeout = spec, num_envs, timeout

@@ -84,7 +84,8 @@ class Checkpoint:
             record = json.loads((path / RECORD).read_bytes())
             if (version := record["format_version"]) > FORMAT_VERSION:
                 raise CanterError(
-                    f"{path} has checkpoint format {version}, and this Canter reads up to format {FORMAT_VERSION}. Upgrade Canter."
+                    f"{path} has checkpoint format {version}, and this Canter reads up to format {FORMAT_VERSION}. "
+                    "Upgrade Canter."
                 )
             if missing := {"config", "spec", "env_steps", "files"} - set(record):
                 raise KeyError(*missing)

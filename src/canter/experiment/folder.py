@@ -23,8 +23,10 @@ def is_run(path: Path) -> bool:
 
 def require_run(path: Path) -> None:
     if not is_run(path):
+        cause = f"has no {CONFIG} and {CHECKPOINTS}" if path.exists() else "does not exist"
+        seeds = sorted(path.glob(f"seed-*/{CONFIG}"))
         raise CanterError(
-            f"{path} is not a run folder: it {'has no ' + CONFIG + ' and ' + CHECKPOINTS if path.exists() else 'does not exist'}."
+            f"{path} is not a run folder: it {cause}." + (f" Did you mean {seeds[0].parent}?" if seeds else "")
         )
 
 
@@ -32,7 +34,8 @@ def require_unused(path: Path) -> None:
     """A start that was killed before it wrote its config leaves nothing that counts."""
     if is_run(path):
         raise CanterError(
-            f"{path} already holds a run. Go on with `canter resume {path}` or --resume-if-exists, or choose another --out."
+            f"{path} already holds a run. "
+            f"Go on with `canter resume {path}` or --resume-if-exists, or choose another --out."
         )
     if path.exists():
         entries = (
@@ -46,7 +49,8 @@ def require_unused(path: Path) -> None:
 
 def new_folder(name: str, algo: str) -> Path:
     """A dated folder under `runs/` that no other run can be given."""
-    stem = f"{re.sub(r'[^A-Za-z0-9_.-]+', '-', name)[:80].strip('.-')}-{algo}-{datetime.datetime.now().astimezone():%Y%m%d-%H%M%S}"
+    now = datetime.datetime.now().astimezone()
+    stem = f"{re.sub(r'[^A-Za-z0-9_.-]+', '-', name)[:80].strip('.-')}-{algo}-{now:%Y%m%d-%H%M%S}"
     for number in itertools.count(1):
         Path("runs").mkdir(exist_ok=True)
         with contextlib.suppress(FileExistsError):
@@ -57,7 +61,10 @@ def new_folder(name: str, algo: str) -> Path:
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Makes this process the run's only writer, and clears what a killed one left. The system frees a dead one's lock."""
+    """Makes this process the run's only writer, and clears what a killed one left.
+
+    The system frees a dead one's lock.
+    """
     lock = filelock.FileLock(path / LOCK)
     try:
         lock.acquire(blocking=False)
@@ -85,7 +92,7 @@ def write_status(path: Path, status: str, reason: str | None = None) -> None:
 
 
 def read_status(path: Path) -> dict[str, Any]:
-    return json.loads((path / STATUS).read_bytes()) if (path / STATUS).exists() else {"status": "running"}  # type: ignore[no-any-return]
+    return json.loads((path / STATUS).read_bytes()) if (path / STATUS).exists() else {"status": "running"}
 
 
 def read_metrics(path: Path) -> list[dict[str, Any]]:

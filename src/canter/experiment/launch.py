@@ -24,7 +24,7 @@ from canter.runners.base import Runner
 from canter.runners.compiled import CompiledRunner, Member, SeedGroup
 from canter.runners.episodes import RETURN
 from canter.runners.host import HostRunner
-from canter.runners.placement import Placement
+from canter.runners.placement import ONE_DEVICE, Placement
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Options:
     force: bool = False
     callbacks: Sequence[Callback] = ()
     quiet: bool = False
-    placement: Placement = Placement()
+    placement: Placement = ONE_DEVICE
     began: float = dataclasses.field(default_factory=time.perf_counter)
 
     def say(self, text: str) -> None:
@@ -204,7 +204,8 @@ def _opening_line(trainings: Sequence[Training]) -> str:
     verb = f"Resuming at {first.runner.env_steps:,} of" if first.runner.env_steps else "Training for"
     preset = f", preset {config.preset}" if config.preset else ""
     where = f"in {first.path}" if len(trainings) == 1 else f"{len(trainings)} seeds in {first.path.parent}"
-    return f"{verb} {config.steps:,} steps: {first.plan.source.name} with {config.algo}{preset}, {config.num_envs:,} envs on {config.sim}, {where}"
+    envs = f"{config.num_envs:,} envs on {config.sim}"
+    return f"{verb} {config.steps:,} steps: {first.plan.source.name} with {config.algo}{preset}, {envs}, {where}"
 
 
 def _closing_lines(training: Training, is_last: bool) -> str:
@@ -215,7 +216,7 @@ def _closing_lines(training: Training, is_last: bool) -> str:
             target += f" {flag} {'file.py:Name' if reference == PYTHON_OBJECT else shlex.quote(reference)}"
     if not training.reason:
         return f"Saved at {steps:,} steps. To go on: canter resume {target}"
-    outcome = "no episode ended" if score is None else f"return {score:,.1f}"
+    outcome = progress.describe_return(score)
     lines = [f"Finished {steps:,} steps in {training.seconds:,.1f} s, {outcome}. The run is in {training.path}"]
     lines += [f"It did not reach a return of {config.stop_at_return} over a full window of episodes."] * _missed(
         training

@@ -91,7 +91,8 @@ def make_plan(config: Config, source: EnvSource, placement: Placement) -> Iterat
     fixed = source.num_envs and source.num_envs * placement.processes
     if fixed and config.num_envs not in (None, fixed):
         raise CanterError(
-            f"The env passed holds {fixed} envs, so num_envs cannot be {config.num_envs}. Leave it out, or pass a class or factory of single envs."
+            f"The env passed holds {fixed} envs, so num_envs cannot be {config.num_envs}. "
+            "Leave it out, or pass a class or factory of single envs."
         )
     if config.init_std and not config.init_from:
         raise CanterError(
@@ -133,6 +134,8 @@ def _check_memory(agent: Agent, spec: Spec, num_envs: int) -> None:
     if total > 0.85 * available:
         largest = max(needs, key=needs.__getitem__)
         raise CanterError(
-            f"This run needs {total / 1e9:,.1f} GB, and the {'accelerator' if device else 'machine'} has {available / 1e9:,.1f} GB in all. "
-            f"Most of it is {largest}. Make that at least {np.ceil(total / (0.7 * available) * 10) / 10:,g} times smaller."
+            f"This run needs {total / 1e9:,.1f} GB, and the {'accelerator' if device else 'machine'} has "
+            f"{available / 1e9:,.1f} GB in all. "
+            f"Most of it is {largest}. Make that at least {np.ceil(total / (0.7 * available) * 10) / 10:,g} times "
+            "smaller."
         )

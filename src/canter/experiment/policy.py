@@ -71,7 +71,8 @@ class TrainedPolicy:
         if state is not None and carry is not None:
             if np.shape(state) != carry.shape:
                 raise CanterError(
-                    f"state has the shape {np.shape(state)}, and {count} observations need {carry.shape}. Pass what predict last returned."
+                    f"state has the shape {np.shape(state)}, and {count} observations need {carry.shape}. "
+                    "Pass what predict last returned."
                 )
             carry = np.asarray(state, np.float32)
         first = np.full(count, state is None)
@@ -93,7 +94,8 @@ class TrainedPolicy:
         if leaf.name == ACTION_MASK:
             if masks is None and not (isinstance(observation, Mapping) and ACTION_MASK in observation):
                 raise CanterError(
-                    f"This policy was trained with action masks. Pass action_masks=, or the observation key '{ACTION_MASK}'."
+                    "This policy was trained with action masks. "
+                    f"Pass action_masks=, or the observation key '{ACTION_MASK}'."
                 )
             mask = flat_mask(observation[ACTION_MASK] if masks is None else masks, leaf, batch).reshape(-1, leaf.size)
             check_mask(mask, self.module.spec, np.arange(len(mask)))
@@ -127,7 +129,8 @@ def stored_agent(settings: Mapping[str, Any], network: Any) -> dict[str, Any]:
             if (replacement := given or load_installed_class(str(custom), (eqx.Module,))) is None:
                 named = "file.py:Name" if custom == PYTHON_OBJECT else custom
                 raise CanterError(
-                    f"This run's {name} is code, which a run folder is not trusted to load. If it is yours, pass it again: --network {named}"
+                    f"This run's {name} is code, which a run folder is not trusted to load. "
+                    f"If it is yours, pass it again: --network {named}"
                 )
             safe[name] = {**stored, "custom": replacement}
     return safe

@@ -35,7 +35,10 @@ def _work(pipe: Any, function: bytes) -> None:
 def run_in_processes(
     functions: Sequence[Callable[[], Any]], parallel: int
 ) -> Iterator[tuple[int, Exception | None, Any]]:
-    """Each function's index with its error or its result, as they end. A signal lets the running ones save, and is then raised."""
+    """Each function's index with its error or its result, as they end.
+
+    A signal lets the running ones save, and is then raised.
+    """
     context, waiting = loky.backend.get_context("loky"), list(enumerate(functions))
     running: dict[Any, tuple[int, Any]] = {}
     passed_on = False
@@ -52,18 +55,17 @@ def run_in_processes(
                     passed_on = True
                     for _, process in running.values():
                         process.terminate()
-                for pipe in multiprocessing.connection.wait(list(running), 0.2):
+                ready: list[Any] = multiprocessing.connection.wait(list(running), 0.2)
+                for pipe in ready:
                     index, process = running.pop(pipe)
                     try:
-                        outcome = pipe.recv()  # type: ignore[union-attr]
+                        error, result = pipe.recv()
                     except EOFError:
-                        outcome = None
+                        process.join()
+                        error, result = RuntimeError(f"The process exited with code {process.exitcode}."), None
                     process.join()
-                    if outcome or not stop.signal:
-                        yield (
-                            index,
-                            *(outcome or (RuntimeError(f"The process exited with code {process.exitcode}."), None)),
-                        )
+                    if not (error and stop.signal):
+                        yield index, error, result
         finally:
             for _, process in running.values():
                 process.terminate()

@@ -10,9 +10,14 @@ Row = Mapping[str, Any]
 _SECONDS_BETWEEN_LINES = 5.0
 
 
+def describe_return(score: float | None) -> str:
+    return "no episode ended" if score is None else f"return {score:,.1f}"
+
+
 def describe(row: Row) -> str:
-    score = "-" if row["episode_return"] is None else f"{row['episode_return']:,.1f}"
-    return f"{row['env_steps']:,} steps  return {score}  {row['steps_per_second']:,.0f} steps/s"
+    return (
+        f"{row['env_steps']:,} steps  {describe_return(row['episode_return'])}  {row['steps_per_second']:,.0f} steps/s"
+    )
 
 
 @contextlib.contextmanager

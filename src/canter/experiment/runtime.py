@@ -21,7 +21,7 @@ def configure_jax(cores: int | None = None) -> None:
         os.environ["PJRT_NPROC"] = str(cores or usable_cores())
     if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
         jax.config.update("jax_cpu_enable_async_dispatch", False)  # handing a small call to a thread doubles its cost
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = platformdirs.user_cache_path("canter") / "jax"
         with contextlib.suppress(OSError):
             cache.mkdir(parents=True, exist_ok=True)
@@ -32,9 +32,10 @@ def configure_jax(cores: int | None = None) -> None:
 
 
 def notice_unused_gpu() -> None:
-    if jax.default_backend() == "cpu" and not os.environ.get("JAX_PLATFORMS") and _lists_gpu():  # type: ignore[attr-defined]
+    if jax.default_backend() == "cpu" and not os.environ.get("JAX_PLATFORMS") and _lists_gpu():
         log.warning(
-            'An NVIDIA GPU is present, but this JAX cannot use it, so training runs on the CPU. To use it: pip install "jax[cuda13]"'
+            "An NVIDIA GPU is present, but this JAX cannot use it, so training runs on the CPU. To use it: "
+            'pip install "jax[cuda13]"'
         )
 
 

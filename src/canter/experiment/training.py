@@ -126,8 +126,8 @@ class Training:
             except BaseException as error:
                 self._fail(error)
                 raise
-        interruption = "interrupted", request.signal and request.signal.name
-        folder.write_status(self.path, *(("finished", self.reason) if self.reason else interruption))
+        cause = request.signal.name if request.signal else None
+        folder.write_status(self.path, "finished" if self.reason else "interrupted", self.reason or cause)
 
     def tend(self, callbacks: Sequence[Callback]) -> dict[str, Any] | None:
         """To be called after each iteration. Returns the row of metrics, if one was due."""

@@ -169,7 +169,8 @@ class ConvNet(eqx.Module):
         if chunks == 1:
             x = self._convolve(observations)
         else:
-            # A chunk's patches stay in the cache, and cutting them again for the gradient beats fetching them from memory.
+            # A chunk's patches stay in the cache, and cutting them again for the gradient beats fetching them
+            # from memory.
             padded = jnp.pad(observations, [(0, -batch % chunks)] + [(0, 0)] * len(self.leaf.shape))
             pieces = padded.reshape(chunks, -1, *self.leaf.shape)
             x = jax.lax.scan(lambda _, piece: (None, self._convolve(piece, saves_patches=False)), None, pieces)[1]

@@ -39,7 +39,8 @@ class Critics(eqx.Module):
         self.quantiles, self.dueling = quantiles, dueling
 
     def __call__(self, obs: Observations, action: Array | None = None) -> tuple[Array, Array]:
-        """Values `[members, batch, choices, quantiles]`, with one choice for a continuous `action`, and the auxiliary loss."""
+        """Values `[members, batch, choices, quantiles]`, with one choice for a continuous `action`, and the
+        auxiliary loss."""
         features, loss = self.encoder(obs)
         if action is not None:
             features = jnp.concatenate([features, action], -1)

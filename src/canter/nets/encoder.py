@@ -121,7 +121,8 @@ class CustomEncoder(eqx.Module):
         features, loss = jax.eval_shape(lambda: _with_loss(module(_unwrap(example, leaves))))
         if features.ndim != 1 or loss.ndim:
             raise CanterError(
-                f"For one observation, {type(module).__name__} must return a vector of features, or that and a scalar loss. "
+                f"For one observation, {type(module).__name__} must return a vector of features, or that and a scalar "
+                "loss. "
                 f"It returned the shapes {features.shape} and {loss.shape}."
             )
         self.size = features.shape[0]

@@ -67,12 +67,12 @@ class ActionHead(eqx.Module):
         """This head with the same means, and a std of `std` in every state."""
         raw = self.std.inverse(std)
         if self.raw_std is not None:
-            return eqx.tree_at(lambda head: head.raw_std, self, np.full(self.continuous, raw, np.float32))  # type: ignore[no-any-return]
+            return eqx.tree_at(lambda head: head.raw_std, self, np.full(self.continuous, raw, np.float32))
         weight, bias = np.array(self.linear.weight), np.array(self.linear.bias)
         if not self.bins:
             columns = slice(self.continuous, 2 * self.continuous)
             weight[:, columns], bias[columns] = 0, raw
-        return eqx.tree_at(lambda head: head.linear, self, Linear(weight, bias))  # type: ignore[no-any-return]
+        return eqx.tree_at(lambda head: head.linear, self, Linear(weight, bias))
 
     def __call__(self, features: Array, legal: Array | None = None) -> Hybrid:
         outputs = self.linear(features)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -13,7 +14,7 @@ from canter.nets.settings import Activation, Initializer, Network
 
 
 def activation(name: Activation) -> Callable[[Array], Array]:
-    return getattr(jax.nn, "identity" if name == "none" else name)  # type: ignore[no-any-return]
+    return getattr(jax.nn, "identity" if name == "none" else name)
 
 
 @jax.custom_vjp
@@ -23,7 +24,7 @@ def _product(rows: Array, weight: Array) -> Array:
 
 
 def _product_gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    (rows, weight), keep = saved, jax.lax.optimization_barrier
+    (rows, weight), keep = saved, cast("Any", jax.lax.optimization_barrier)
     narrow = gradient.shape[1] < rows.shape[1]
     return gradient @ weight.T, keep(keep(gradient.T) @ rows).T if narrow else keep(rows.T) @ gradient
 

@@ -1,7 +1,7 @@
 """Distributions over flat actions. Every field of one has the batch as its leading axes."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -141,5 +141,5 @@ class Hybrid(NamedTuple):
         return jnp.asarray(sum(part.entropy() for part in self._parts))
 
     def kl(self, other: "Hybrid") -> Batch:
-        pairs = zip(self._parts, other._parts, strict=True)
-        return jnp.asarray(sum(mine.kl(theirs) for mine, theirs in pairs))  # type: ignore[arg-type]
+        pairs: Any = zip(self._parts, other._parts, strict=True)
+        return jnp.asarray(sum(mine.kl(theirs) for mine, theirs in pairs))

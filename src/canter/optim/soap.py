@@ -49,7 +49,10 @@ def soap(
     refresh_every: int = 10,
     largest_side: int = 512,
 ) -> optax.GradientTransformation:
-    """Each `refresh_every` updates, one QR step moves the bases. Vectors, and sides above `largest_side`, get plain Adam."""
+    """Each `refresh_every` updates, one QR step moves the bases.
+
+    Vectors, and sides above `largest_side`, get plain Adam.
+    """
 
     def create(parameter: Array) -> Slot:
         sides = [
@@ -89,7 +92,7 @@ def soap(
 
     return optax.GradientTransformation(
         lambda parameters: SoapState(jnp.zeros((), jnp.int32), jax.tree.map(create, parameters)),
-        update,  # type: ignore[arg-type]
+        update,
     )
 
 

@@ -81,7 +81,7 @@ class Replay(eqx.Module):
                 rows, jnp.zeros(slots, jnp.int32), SumTree.create(size) if prioritized else None, spec, size // slots
             )
 
-        return jax.jit(allocate)()  # type: ignore[no-any-return]
+        return jax.jit(allocate)()
 
     def index(self, slot: Array, position: Array) -> Array:
         return slot * self.length + position % self.length

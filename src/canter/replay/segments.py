@@ -17,12 +17,12 @@ def _index(replay: Replay, start: Array, count: int) -> Array:
 
 @jax.jit
 def _gather(rows: Rows, index: Array) -> Rows:
-    return jax.tree.map(lambda field: field[index], rows)  # type: ignore[no-any-return]
+    return jax.tree.map(lambda field: field[index], rows)
 
 
 @functools.partial(jax.jit, donate_argnums=0)
 def _scatter(rows: Rows, index: Array, values: Rows) -> Rows:
-    return jax.tree.map(lambda field, value: field.at[index].set(value), rows, values)  # type: ignore[no-any-return]
+    return jax.tree.map(lambda field, value: field.at[index].set(value), rows, values)
 
 
 def extract(replay: Replay, start: Array) -> Arrays:

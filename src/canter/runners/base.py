@@ -34,7 +34,8 @@ def random_stream(seed: int, stream: Stream, *indices: int) -> np.random.Generat
 
 
 class Runner(abc.ABC):
-    """States are held as flat lists of arrays, since flattening modules for each call would cost more than small updates."""
+    """States are held as flat lists of arrays, since flattening modules for each call would cost more than
+    small updates."""
 
     def __init__(self, env: HostEnv, agent: Learner, state: State, seed: int, placement: Placement) -> None:
         self.env, self.agent, self.seed, self.placement = env, agent, seed, placement

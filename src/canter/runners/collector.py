@@ -125,10 +125,12 @@ def check_rows(rows: Step, spec: Spec, steps_taken: int) -> None:
             faults.append(
                 (
                     row,
-                    f"The env gave the {name} {value[row, slot].flat[element]} in slot {slot} at step {steps_taken + row}",
+                    f"The env gave the {name} {value[row, slot].flat[element]} in slot {slot} at step "
+                    f"{steps_taken + row}",
                 )
             )
     if faults:
         raise CanterError(
-            f"{min(faults)[1]}. Nothing was learned from it. Make the env keep its rewards finite and its observations within their space."
+            f"{min(faults)[1]}. Nothing was learned from it. "
+            "Make the env keep its rewards finite and its observations within their space."
         )

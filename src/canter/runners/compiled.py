@@ -1,5 +1,6 @@
 """Trains on a device simulator: each rollout and its update are one compiled call, for one seed or for many."""
 
+import operator
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from canter.core.types import Array, Arrays, Clock, Percept, Step, Trajectory
 from canter.envs.device import DeviceBatch
 from canter.runners.actor import draw_keys
 from canter.runners.base import Runner, Stream, random_stream
-from canter.runners.placement import Placement
+from canter.runners.placement import ONE_DEVICE, Placement
 
 
 class World(NamedTuple):
@@ -32,7 +33,7 @@ class CompiledRunner(Runner):
     env: DeviceBatch
 
     def __init__(
-        self, env: DeviceBatch, agent: Learner, state: State, seed: int, placement: Placement = Placement()
+        self, env: DeviceBatch, agent: Learner, state: State, seed: int, placement: Placement = ONE_DEVICE
     ) -> None:
         super().__init__(env, agent, state, seed, placement)
         whole, split = placement.sharding(), placement.sharding(split=True)
@@ -63,7 +64,7 @@ class CompiledRunner(Runner):
                 check_vma=False,
             )
 
-        def advance(world: World, keys: Array) -> tuple[World, tuple[Step, Array, Array]]:
+        def advance(world: World, keys: Array) -> Any:
             row = world.row
             decision = policy(
                 world.carry,
@@ -80,7 +81,8 @@ class CompiledRunner(Runner):
             return World(simulation, row, decision.carry), (row, decision.action, decision.extras)
 
         start = jax.tree.unflatten(self._world_structure, world)
-        end, (rows, actions, extras) = jax.lax.scan(advance, start, keys[1:].reshape(-1, 2, 2))
+        rollout: Any = jax.lax.scan(advance, start, keys[1:].reshape(-1, 2, 2))
+        end, (rows, actions, extras) = rollout
         steps = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start.row, rows)
         state, diagnostics = agent.learn(
             state, Trajectory(steps._replace(info={}), actions, extras, start.carry), clock, keys[0]
@@ -100,9 +102,9 @@ class CompiledRunner(Runner):
         began = time.perf_counter()
         self._leaves, self._world, weights, *results = self._iterate(self._leaves, self._world, *self.inputs(progress))
         self.weights = self.placement.local(weights)
-        self.absorb(*jax.device_get(results), began)
+        self.absorb(began, *jax.device_get(results))
 
-    def absorb(self, diagnostics: dict[str, Array], steps: Step, began: float) -> None:
+    def absorb(self, began: float, diagnostics: dict[str, Array], steps: Step) -> None:
         self._spend("loop" if self._compiled else "compile", time.perf_counter() - began)
         self._diagnostics, self._compiled, taken = diagnostics, True, self.iteration * self.agent.horizon
         try:
@@ -127,7 +129,10 @@ class CompiledRunner(Runner):
 
 
 class Member(CompiledRunner):
-    """One seed of a `SeedGroup`. While it trains, its arrays are rows of the group's, taken out only when they are read."""
+    """One seed of a `SeedGroup`.
+
+    While it trains, its arrays are rows of the group's, taken out only when they are read.
+    """
 
     group: "SeedGroup | None" = None
 
@@ -167,7 +172,7 @@ class SeedGroup:
         self.stacked, results = {"_leaves": leaves, "_world": world, "weights": weights}, jax.device_get(results)
         for index, member in enumerate(members):
             if member in progress:
-                member.absorb(*jax.tree.map(lambda rows, index=index: rows[index], results), began)
+                member.absorb(began, *jax.tree.map(operator.itemgetter(index), results))
 
 
 def _row(stacked: Array, index: int) -> Array:

@@ -13,7 +13,7 @@ from canter.core.types import GAME_OVER, SCORE, Array, Arrays, Clock, HostEnv, T
 from canter.runners.actor import Actor, Weights, acting_devices
 from canter.runners.base import Runner, Stream, random_stream
 from canter.runners.collector import Collector
-from canter.runners.placement import Placement
+from canter.runners.placement import ONE_DEVICE, Placement
 
 
 class HostRunner(Runner):
@@ -23,7 +23,7 @@ class HostRunner(Runner):
     """
 
     def __init__(
-        self, env: HostEnv, agent: Learner, state: State, seed: int, overlap: bool, placement: Placement = Placement()
+        self, env: HostEnv, agent: Learner, state: State, seed: int, overlap: bool, placement: Placement = ONE_DEVICE
     ) -> None:
         super().__init__(env, agent, state, seed, placement)
         self.collector = Collector(env, Actor(self.policy, "sample"), self.seconds)
@@ -112,7 +112,9 @@ class HostRunner(Runner):
             self.pending = from_named(Trajectory(collector.row, 0, 0, collector.carry), pending, exact=False)
         if not self.env.restore(under("env/", saved)):
             return False
-        position = from_named({"row": collector.row, "carry": collector.carry}, saved, only=("row/", "carry"))
+        position: dict[str, Any] = from_named(
+            {"row": collector.row, "carry": collector.carry}, saved, only=("row/", "carry")
+        )
         collector.row, collector.carry = position["row"], position["carry"]
         return True
 

@@ -65,7 +65,7 @@ class Placement:
 
     def sharding(self, split: bool = False) -> NamedSharding | None:
         """Of what every device holds whole or, with `split`, of what is shared out along its first axis."""
-        return self.mesh and NamedSharding(self.mesh, PartitionSpec(AXIS) if split else PartitionSpec())
+        return NamedSharding(self.mesh, PartitionSpec(AXIS) if split else PartitionSpec()) if self.mesh else None
 
     def put(self, leaf: Array, split: bool = False) -> Array:
         """On the devices, in memory of its own unless it is there already."""
@@ -102,3 +102,6 @@ class Placement:
         """The first process's arrays."""
         shared = multihost_utils.broadcast_one_to_all(tree)
         return jax.tree.map(lambda new, old: np.asarray(new, old.dtype), shared, tree)
+
+
+ONE_DEVICE = Placement()

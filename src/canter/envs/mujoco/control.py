@@ -21,7 +21,7 @@ class InvertedPendulum(GymnasiumTask):
         return (~self.terminated() | self.is_v4).astype(float)
 
     def terminated(self) -> Flags:
-        return np.abs(self.sim.qpos[:, 1]) > 0.2  # type: ignore[no-any-return]
+        return np.abs(self.sim.qpos[:, 1]) > 0.2
 
 
 class InvertedDoublePendulum(GymnasiumTask):
@@ -42,7 +42,7 @@ class InvertedDoublePendulum(GymnasiumTask):
         }
 
     def terminated(self) -> Flags:
-        return self.sim.site_xpos[:, 0, 2] <= 1  # type: ignore[no-any-return]
+        return self.sim.site_xpos[:, 0, 2] <= 1
 
 
 class Arm(GymnasiumTask):

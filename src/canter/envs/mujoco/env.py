@@ -28,7 +28,7 @@ class Simulations(mujoco.batch.Batch):  # type: ignore[misc]
 
     def bind(self, name: str) -> Any:
         if name not in self.fields:
-            self.fields[name] = vars(self)[name] = super().bind(name)
+            self.fields[name] = self.__dict__[name] = super().bind(name)
         return self.fields[name]
 
 
@@ -91,7 +91,8 @@ class MujocoEnv(HostEnv):
                 if shape[:1] != (count,) or (hook != "observe" and len(shape) > 1):
                     wanted = f"({count}, ...)" if hook == "observe" else f"({count},)"
                     raise CanterError(
-                        f"{type(task).__name__}.{hook} returned the shape {shape}. For {count} envs it must be {wanted}."
+                        f"{type(task).__name__}.{hook} returned the shape {shape}. "
+                        f"For {count} envs it must be {wanted}."
                     )
         leaves = (
             Leaf((name,) if name else (), value.shape[1:], value.dtype.name) for name, value in sorted(groups.items())
@@ -135,7 +136,7 @@ class MujocoEnv(HostEnv):
             self._restart(first)
         reward, terminated = task.reward(action["obs"]), task.terminated()
         terms = {} if isinstance(reward, np.ndarray) else reward
-        total = sum(terms.values()) if terms else reward
+        total: Any = sum(terms.values()) if terms else reward
         if restarts:
             total, terminated = np.where(first, 0.0, total), terminated & ~first
         truncated = self._age >= (task.max_episode_steps or np.inf)
@@ -162,7 +163,8 @@ class MujocoEnv(HostEnv):
         if count > max(_TOLERATED_DIVERGENCES, self.task.max_divergence_rate * steps):
             raise CanterError(
                 f"The simulation diverged in {count:,} of {steps:,} steps, above the task's max_divergence_rate of "
-                f"{self.task.max_divergence_rate}. Lower the model's timestep or gains, or add damping or armature. {failed or ''}"
+                f"{self.task.max_divergence_rate}. Lower the model's timestep or gains, or add damping or armature. "
+                f"{failed or ''}"
             )
         return diverged
 
@@ -186,7 +188,7 @@ class MujocoEnv(HostEnv):
         changed = {
             name: value
             for name, value in self._task_state().items()
-            if not np.array_equal(value, self._initial.get(name))
+            if not np.array_equal(value, self._initial.get(name, ()))
         }
         saved = {
             "state": sim.state,

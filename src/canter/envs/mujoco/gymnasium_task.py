@@ -29,7 +29,8 @@ _RENDERING = (
 
 
 class GymnasiumTask(MujocoTask):
-    """Takes its keywords and their defaults from the signature of Gymnasium's own class, and keeps them in `options`."""
+    """Takes its keywords and their defaults from the signature of Gymnasium's own class, and keeps them in
+    `options`."""
 
     v4: ClassVar[tuple[str, int]]
     """The model file and frame skip of version 4, which are not keywords there."""
@@ -87,7 +88,7 @@ def _like(default: Any, value: Any, name: str) -> Any:
 
 def squares(values: npt.NDArray[Any]) -> Floats:
     """Each env's sum of squares, in the precision of `values` as Gymnasium takes it."""
-    return np.add.reduce(np.square(values).reshape(len(values), -1), 1)  # type: ignore[no-any-return]
+    return np.add.reduce(np.square(values).reshape(len(values), -1), 1)
 
 
 def join(*parts: Floats) -> Floats:

@@ -14,10 +14,10 @@ class Runner(GymnasiumTask):
     hidden_positions: ClassVar[int] = 1
 
     def position(self) -> Floats:
-        return self.sim.qpos[:, 0].copy()  # type: ignore[no-any-return]
+        return self.sim.qpos[:, 0].copy()
 
     def positions(self) -> Floats:
-        return self.sim.qpos[:, self.hidden_positions * self.options.exclude_current_positions_from_observation :]  # type: ignore[no-any-return]
+        return self.sim.qpos[:, self.hidden_positions * self.options.exclude_current_positions_from_observation :]
 
     def act(self, action: Action) -> None:
         self._before = self.position()
@@ -91,11 +91,11 @@ class Ant(Balancer):
         self._body = self.model.body(self.options.main_body).id
 
     def position(self) -> Floats:
-        return self.sim.xpos[:, self._body, 0].copy()  # type: ignore[no-any-return]
+        return self.sim.xpos[:, self._body, 0].copy()
 
     def healthy(self) -> Flags:
         low, high = self.options.healthy_z_range
-        return (low <= self.sim.qpos[:, 2]) & (self.sim.qpos[:, 2] <= high)  # type: ignore[no-any-return]
+        return (low <= self.sim.qpos[:, 2]) & (self.sim.qpos[:, 2] <= high)
 
     def observe(self) -> Floats:
         if not (self.uses_contact_forces if self.is_v4 else self.options.include_cfrc_ext_in_observation):
@@ -109,7 +109,7 @@ class Ant(Balancer):
         return terms
 
     def _forces(self) -> Floats:
-        return self.contact_forces.clip(*self.options.contact_force_range)  # type: ignore[no-any-return]
+        return self.contact_forces.clip(*self.options.contact_force_range)
 
 
 _HUMANOID_PARTS = ("cinert", "cvel", "qfrc_actuator", "cfrc_ext")
@@ -134,7 +134,7 @@ class Humanoid(Balancer):
         self._mass_shares = self.model.body_mass / self.model.body_mass.sum()
 
     def position(self) -> Floats:
-        return self.sim.xipos[:, :, 0] @ self._mass_shares  # type: ignore[no-any-return]
+        return self.sim.xipos[:, :, 0] @ self._mass_shares
 
     def observe(self) -> Floats:
         return _observe_humanoid(self)

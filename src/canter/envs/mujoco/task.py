@@ -21,7 +21,8 @@ class MujocoTask(abc.ABC):
 
     The constructor is yours: it receives `env_kwargs`. Canter then supplies `sim`, `model`, `rng` and `dt`, and
     calls `setup`. Each step calls `act`, the physics, `reset` for the episodes that start, `reward`, `terminated`,
-    `metrics` and `observe`, in that order. Attributes that are arrays or numbers are saved in checkpoints along with the simulation.
+    `metrics` and `observe`, in that order. Attributes that are arrays or numbers are saved in checkpoints along
+    with the simulation.
     """
 
     model_file: str | os.PathLike[str]
