@@ -81,6 +81,7 @@ CASES = [
         Case(f"pixels {algo}", f"{HERE}/tasks.py:Catch", "eval_return", 0.9, 1e5, settings={"algo": algo})
         for algo in ("ppo", "dqn")
     ),
+    Case("atari-cpu preset", "ALE/Pong-v5", "episode_return", -15, 2e6, settings={"preset": "Atari-cpu"}),
     Case("playground default", "playground/CartpoleBalance", "episode_return", 900, 1.5e6),
 ]
 

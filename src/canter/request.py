@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from canter import presets
-from canter.agents import ALGORITHMS, agent_class
+from canter.agents import ALGORITHMS, agent_class, setting_names
 from canter.core.errors import CanterError
 from canter.core.settings import PYTHON_OBJECT, build, convert, flatten, merge
 from canter.envs.lookup import find_env, stored_env
@@ -63,7 +63,7 @@ def gather(env: Any, keywords: Mapping[str, Any], assignments: Assignments, netw
     settings = merge(from_file, _given(keywords, assignments), {"agent.network.custom": network} if network else {})
     env, out = settings.pop("env", env), convert(str | None, settings.pop("out", None), "out")
     for key in settings.keys() - {field.name for field in dataclasses.fields(Config)}:
-        if any(key == field.name for algo in ALGORITHMS for field in dataclasses.fields(agent_class(algo))):
+        if any(key in setting_names(algo) for algo in ALGORITHMS):
             raise CanterError(f"Unknown key '{key}'. Did you mean 'agent.{key}'?")
     build(Config, settings)
     if env is None or (isinstance(env, str) and env in ("", PYTHON_OBJECT)):
@@ -116,7 +116,10 @@ def resolve(request: Request, recorded: Mapping[str, Any] | None = None) -> Conf
     name = convert(str | None, settings.get("preset"), "preset")
     task = request.env if isinstance(request.env, str) else ""
     preset = {} if "preset" in settings and name is None else presets.choose(task, algo, name)
-    return build(Config, merge(preset, parent, settings))
+    inherited = merge({}, preset, parent)
+    for key in settings.get("agent") or ():  # a value that the user sets does not drift to the preset's last one
+        inherited.get("agent", {}).pop(f"final_{key}", None)
+    return build(Config, merge(inherited, settings))
 
 
 def _parent_settings(path: Path, request: Request) -> tuple[Path, dict[str, Any]]:

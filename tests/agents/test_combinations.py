@@ -281,3 +281,10 @@ def test_your_own_network_with_an_auxiliary_loss(algo):
         canter.load("run")
     module = canter.load("run", network=Own).module
     assert (module.network if algo == "dqn" else module.actor.trunk).encoder.weights.extra == pytest.approx(3, abs=0.2)
+
+
+def test_pixels_that_were_already_scaled_are_refused():
+    policy = train(lambda: Strict(spaces.Box(0, 255, (4, 4), np.uint8), spaces.Discrete(2))).policy
+    assert policy.predict(np.full((4, 4), 200.0))[0] == policy.predict(np.full((4, 4), 200, np.uint8))[0]
+    with pytest.raises(CanterError, match=r"must hold uint8 values as the env gives them, not 0\.5"):
+        policy.predict(np.full((4, 4), 0.5))

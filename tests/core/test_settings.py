@@ -1,5 +1,6 @@
 import dataclasses
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 from canter import CanterError
 from canter.agents import ALGORITHMS, agent_class
 from canter.core.documentation import field_docs
-from canter.core.settings import build, flatten, merge, to_data
+from canter.core.settings import PYTHON_OBJECT, build, flatten, merge, to_data
 from canter.experiment.config import Config
 from canter.experiment.files import format_yaml, parse_yaml
 from canter.request import parse_assignments
@@ -82,3 +83,15 @@ def test_any_config_survives_yaml(number, text, seed):
 @given(st.dictionaries(st.lists(st.sampled_from("abc"), min_size=3, max_size=3).map(".".join), st.integers()))
 def test_dotted_keys_nest_and_flatten_back(dotted):
     assert flatten(merge({}, dotted)) == dotted
+
+
+def test_the_keys_within_a_keywords_value_are_left_alone():
+    table = {1: "one", "a.b": None}
+    assert merge({}, {"env_kwargs": {"table": table}}, {"env_kwargs.limits.low": 0}) == {
+        "env_kwargs": {"table": table, "limits": {"low": 0}}
+    }
+    assert to_data({"table": table, "array": np.zeros(2), "number": np.float32(2)}) == {
+        "table": PYTHON_OBJECT,
+        "array": PYTHON_OBJECT,
+        "number": 2,
+    }

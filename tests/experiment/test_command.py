@@ -7,15 +7,17 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import TOYS, command, write_config
+from helpers import TOYS, command, make_env, write_config
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import canter
-from canter import presets
+from canter import presets, request
 from canter.cli import main
+from canter.core.settings import to_data
 from canter.experiment import runtime
 from canter.experiment.files import read_yaml
 from canter.experiment.folder import read_metrics
+from canter.experiment.policy import build_agent
 
 
 def test_train_eval_and_the_run_folder(capsys):
@@ -70,6 +72,10 @@ def test_train_eval_and_the_run_folder(capsys):
         ("train CartPole-v1 --algo pppo", "Did you mean 'ppo'"),
         ("train CartPole-v1 --set agent.gama=0.9", "Did you mean 'agent.gamma'"),
         ("train CartPole-v1 --set gamma=0.9", "Did you mean 'agent.gamma'"),
+        ("train Hopper-v5 --set agent.epochs=3", "not a setting of sac"),
+        ("train CartPole-v1 --devices 9", "JAX sees 1"),
+        ("train CartPole-v1 --seeds 0", "at least 1"),
+        ("train CartPole-v1 --processes 2", "go together"),
         ("train CartPole-v1 --set agent.gamma", "KEY=VALUE"),
         ("train CartPole-v1 --step 5", "Did you mean '--steps'"),
         ("train CartPole-v1 --steps -5", "at least 1"),
@@ -192,10 +198,10 @@ def test_list_names_every_preset_and_each_can_run(capsys):
     for name in presets.names():
         assert name in printed
         for algo in presets.read(name):
-            task = f"{name}-v5" if f"{name}-v5" in canter.envs.registry.gymnasium.registry else "CartPole-v1"
-            config = canter.check(
-                task, algo, preset=name, set={"agent.capacity": 10_000} if algo in ("sac", "dqn") else {}
-            )["config"]
+            changes = {"agent.capacity": 10_000} if algo in ("sac", "dqn") else {}
+            config = request.resolve(request.gather("Pendulum-v1", {"algo": algo, "preset": name}, changes, None))
+            assert build_agent(algo, config.agent).resolve(make_env("Pendulum-v1").spec, config.num_envs or 16).horizon
+            config = to_data(config)
             assert (config["preset"], config["algo"]) == (name, algo)
 
 
@@ -229,3 +235,10 @@ def test_an_unused_gpu_is_pointed_out(monkeypatch, caplog):
     monkeypatch.delenv("JAX_PLATFORMS")
     runtime.notice_unused_gpu()
     assert "jax[cuda13]" in caplog.text
+
+
+def test_a_value_that_the_user_sets_is_not_scheduled_away_by_the_preset():
+    preset, own = (
+        request.resolve(request.gather("Hopper-v5", {}, changes, None)).agent for changes in ({}, {"agent.gamma": 0.9})
+    )
+    assert ("final_gamma" in preset, "final_gamma" in own, own["quantiles"]) == (True, False, preset["quantiles"])

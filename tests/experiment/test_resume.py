@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -102,7 +103,7 @@ def test_a_full_disk_leaves_a_run_that_resumes(writes, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(files, "write_durably", fill_up)
-    with pytest.raises(CanterError, match=r"No space left.*make room, then run `canter resume run`"):
+    with pytest.raises(CanterError, match=r"No space left.*fix that, then run `canter resume run`"):
         train(Slider, **settings)
     monkeypatch.setattr(files, "write_durably", write)
     assert not list(Path("run").rglob("*.tmp"))
@@ -195,3 +196,28 @@ def test_a_callback_can_end_the_run():
         callbacks=[lambda row, policy: seen.append(policy.predict([1, 7])[0]) or row["env_steps"] < 100],
     )
     assert (run.reason, len(seen), len(run.metrics)) == ("callback", 2, 2)
+
+
+def test_another_task_with_the_same_spaces_is_a_change():
+    train("InvertedPendulum-v4")
+    with pytest.raises(CanterError, match="the env's id has changed"):
+        canter.resume("run", env="InvertedPendulum-v5", steps=999)
+
+
+def test_a_finished_run_whose_checkpoints_were_deleted_keeps_its_metrics():
+    rows = train(Guess).metrics
+    for checkpoint in Path("run/checkpoints").iterdir():
+        shutil.rmtree(checkpoint)
+    with pytest.raises(CanterError, match="checkpoints are gone"):
+        train(Guess, resume_if_exists=True)
+    assert read_metrics(Path("run")) == rows
+
+
+def test_a_run_killed_before_its_first_checkpoint_starts_again():
+    whole = train(Slider, out="whole")
+    with pytest.raises(SystemExit):
+        train(Slider, callbacks=[lambda row, _: row["env_steps"] < 150 or sys.exit()])
+    with pytest.raises(CanterError, match="seed was 0"):
+        train(Slider, resume_if_exists=True, seed=1)
+    canter.resume("run", env=Slider, quiet=True)
+    assert_tidy(whole)

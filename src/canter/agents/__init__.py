@@ -1,5 +1,6 @@
 """The algorithms, one a file."""
 
+import dataclasses
 import importlib
 from typing import TYPE_CHECKING
 
@@ -16,3 +17,7 @@ def agent_class(algo: str) -> "type[Agent]":
     if algo not in ALGORITHMS:
         raise CanterError(f"Unknown algorithm '{algo}'. {suggestion(algo, ALGORITHMS)}")
     return getattr(importlib.import_module(f"canter.agents.{algo}"), ALGORITHMS[algo])
+
+
+def setting_names(algo: str) -> set[str]:
+    return {field.name for field in dataclasses.fields(agent_class(algo))}

@@ -74,7 +74,7 @@ class OffPolicy(Agent):
     quantiles: Annotated[int, Between(1, 256)] = 1
     """Above 1, values are distributional: this many quantiles of the return."""
     final_learning_rate: Positive | None = None
-    """Move the learning rate linearly to this value by the step budget."""
+    """Lower the learning rate linearly to this value by the step budget."""
 
     @abc.abstractmethod
     def init_networks(self, spec: Spec, rng: np.random.Generator) -> Any: ...
@@ -211,7 +211,9 @@ class OffPolicy(Agent):
         )
 
     def rate(self, clock: Clock) -> Array:
-        return schedules.linear(self.learning_rate, self.final_learning_rate, clock.progress)
+        return jnp.minimum(
+            schedules.linear(self.learning_rate, self.final_learning_rate, clock.progress), self.learning_rate
+        )
 
     def follow(self, target: Any, trained: Any, updates: Array) -> Any:
         """The target network after one more update."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import numbers
 import os
@@ -72,7 +73,7 @@ def convert(hint: Any, value: Any, key: str, default: Any = None) -> Any:
             raise CanterError(f"{key} must be {arguments[1]}, not {value}.")
         return converted
     if origin in (types.UnionType, typing.Union):
-        if type(None) in arguments and (value is None or value in ("None", "none")):
+        if type(None) in arguments and (value is None or (isinstance(value, str) and value.lower() == "none")):
             return None
         if callable(value) and any(typing.get_origin(option) is Callable for option in arguments):
             return value
@@ -127,26 +128,30 @@ def to_data(value: Any) -> Any:
         return float(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, Mapping):
-        return {str(key): to_data(item) for key, item in value.items()}
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: to_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_data(item) for item in value]
     if dataclasses.is_dataclass(value) and type(value).__module__.startswith("canter."):
         return {field.name: to_data(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    return to_data(value.tolist()) if type(value).__module__ == "numpy" and hasattr(value, "tolist") else PYTHON_OBJECT
+    return to_data(value.item()) if getattr(value, "shape", None) == () else PYTHON_OBJECT  # a NumPy scalar
 
 
-def merge(base: Mapping[str, Any], *layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested mappings laid over one another; later ones win. A dotted key reaches into its mapping."""
+def merge(base: Mapping[str, Any], *layers: Mapping[str, Any], dotted: bool = True) -> dict[str, Any]:
+    """Nested mappings laid over one another; later ones win. A `dotted` key reaches into its mapping.
+
+    A keyword's value belongs to someone else, so the keys within one are taken as they are.
+    """
     merged = dict(base)
     for layer in layers:
-        for dotted, value in layer.items():
-            key, _, rest = str(dotted).partition(".")
-            item = {rest: value} if rest else value
+        for name, item in layer.items():
+            key, *path = name.split(".") if dotted and isinstance(name, str) else [name]
+            item = functools.reduce(lambda inner, outer: {outer: inner}, reversed(path), item)
             below = merged.get(key)
-            if isinstance(item, Mapping):
-                merged[key] = merge(below if isinstance(below, Mapping) else {}, item)
-            elif item is not None or not isinstance(below, Mapping):  # an empty section changes nothing
+            if type(item) is dict or (dotted and isinstance(item, Mapping)):
+                own_keys = dotted and not str(key).endswith("_kwargs")
+                merged[key] = merge(below if isinstance(below, Mapping) else {}, item, dotted=own_keys)
+            elif item is not None or not (dotted and isinstance(below, Mapping)):  # an empty section changes nothing
                 merged[key] = item
     return merged
 

@@ -12,6 +12,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from canter.core.settings import to_data
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
@@ -43,6 +45,10 @@ def _compiled(code: Any) -> Any:
     return sorted(map(repr, code)) if isinstance(code, frozenset) else code
 
 
+def _listed(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
 def code_fingerprint(definitions: Iterable[Any]) -> dict[str, str]:
     """For classes and functions: their files, and the user's own modules that those use.
 
@@ -63,7 +69,7 @@ def code_fingerprint(definitions: Iterable[Any]) -> dict[str, str]:
             elif getattr(item, "__module__", None) == "__main__":  # a notebook has no file
                 members = vars(item).items() if inspect.isclass(item) else [("", item)]
                 content = [
-                    (name, _compiled(member.__code__) if inspect.isfunction(member) else to_data(member))
+                    (name, _compiled(member.__code__) if inspect.isfunction(member) else to_data(_listed(member)))
                     for name, member in members
                     if name != "__firstlineno__"
                 ]

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from canter.core.errors import CanterError, suggestion
+from canter.core.settings import flatten
 from canter.core.types import Array
 from canter.envs.jax_env import JaxEnv
 
@@ -77,7 +78,7 @@ def playground(name: str, **overrides: Any) -> JaxEnv:
     _require_known(name, "MuJoCo Playground", registry.ALL_ENVS)
     config = registry.get_default_config(name)
     try:
-        config.update_from_flattened_dict({"impl": "jax", **overrides})
+        config.update_from_flattened_dict({"impl": "jax", **flatten(overrides)})
     except KeyError as error:
         raise CanterError(f"{name} has no such setting: {error}") from error
     if config.impl != "jax" or config.get("action_repeat", 1) != 1:

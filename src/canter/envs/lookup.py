@@ -28,7 +28,8 @@ def find_env(env: Any, kwargs: Mapping[str, Any], sim: str | None) -> EnvSource:
         if module is None or (
             not hasattr(module, name) and (name in gymnasium.registry or not name.replace(".", "").isidentifier())
         ):
-            return _from_id(name, env, kwargs, sim)
+            source = _from_id(name, env, kwargs, sim)
+            return dataclasses.replace(source, fingerprint={**source.fingerprint, "the env's id": name})
         reference = f"{module.__file__}:{name}" if where.endswith(".py") else env
         source = _from_callable(attribute(module, name, where), kwargs, sim)
         return dataclasses.replace(source, name=name, reference=reference)

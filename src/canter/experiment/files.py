@@ -1,6 +1,5 @@
 """Reads and writes files so that a crash leaves either the old content or the new."""
 
-import errno
 import io
 import os
 import shutil
@@ -16,17 +15,6 @@ from canter.core.errors import CanterError
 TEMPORARY = ".tmp"
 LARGEST_CONFIG = 256 * 1024
 MOST_VALUES = 100_000
-WRITE_ERRORS = (
-    errno.ENOSPC,
-    errno.EDQUOT,
-    errno.EFBIG,
-    errno.EROFS,
-    errno.EACCES,
-    errno.EPERM,
-    errno.ENOTDIR,
-    errno.EEXIST,
-    errno.ENAMETOOLONG,
-)
 
 
 def parse_yaml(content: bytes | str, where: str) -> Any:

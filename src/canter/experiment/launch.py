@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import functools
 import shlex
 import signal
@@ -14,7 +15,7 @@ from canter.core.errors import CanterError
 from canter.core.settings import PYTHON_OBJECT, to_data
 from canter.envs.device import DeviceBatch
 from canter.envs.source import EnvSource
-from canter.experiment import checkpoints, files, folder, progress, runtime
+from canter.experiment import checkpoints, folder, progress, runtime
 from canter.experiment.config import Config
 from canter.experiment.plan import Plan, make_plan
 from canter.experiment.policy import TrainedPolicy
@@ -135,9 +136,12 @@ def _opened(job: Job, plan: Plan, runner: Runner, options: Options, peers: int) 
             folder.write_config(path, to_data(plan.config))
             yield training
     except OSError as error:
-        if error.errno not in files.WRITE_ERRORS or hasattr(error, "__notes__"):  # an env's own errors carry a note
+        in_folder = error.filename is not None and (
+            Path(error.filename).is_relative_to(path) or path.is_relative_to(error.filename)
+        )
+        if not (in_folder or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
             raise
-        resumable = f"Earlier checkpoints are safe: make room, then run `canter resume {path}`."
+        resumable = f"Earlier checkpoints are safe: fix that, then run `canter resume {path}`."
         raise CanterError(
             f"Cannot write in {path}: {error.strerror}. {resumable if folder.is_run(path) else 'Choose another --out.'}"
         ) from error

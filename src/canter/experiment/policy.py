@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from canter.agents import agent_class
+from canter.agents import ALGORITHMS, agent_class, setting_names
 from canter.agents.base import Agent
 from canter.core.agent import Mode, Policy
 from canter.core.errors import CanterError
@@ -28,13 +28,14 @@ NETWORKS = ("network", "critic_network")
 class TrainedPolicy:
     """Takes observations as the env gives them, and returns actions that the env accepts."""
 
-    def __init__(self, module: Policy) -> None:
+    def __init__(self, module: Policy, actors: dict[Mode, Actor] | None = None) -> None:
+        """Policies of one run can share their compiled `actors`."""
         self.module = module
         """The Equinox module, with its normaliser."""
         self.rng = np.random.default_rng()
         """The source of `deterministic=False` actions. Replace it to repeat them."""
         self._weights = jax.device_put(jax.tree.leaves(module))
-        self._actors: dict[Mode, Actor] = {}
+        self._actors = {} if actors is None else actors
         self._leaves = [leaf for name in module.inputs for leaf in module.spec.observation.leaves if leaf.name == name]
 
     def predict(
@@ -100,7 +101,13 @@ class TrainedPolicy:
             mask = flat_mask(observation[ACTION_MASK] if masks is None else masks, leaf, batch).reshape(-1, leaf.size)
             check_mask(mask, self.module.spec, np.arange(len(mask)))
             return mask
-        value = np.asarray(leaf.pick(observation, batch), leaf.storage)
+        given = np.asarray(leaf.pick(observation, batch))
+        value = given.astype(leaf.storage, copy=False)
+        if leaf.storage.kind != "f" and given.dtype != leaf.storage and (value != given).any():
+            raise CanterError(
+                f"The {leaf.title} must hold {leaf.dtype} values as the env gives them, not "
+                f"{given[value != given].flat[0]}."
+            )
         if leaf.outside(value).any():
             raise CanterError(
                 f"The {leaf.title} holds {value[leaf.outside(value)].flat[0]}, which is outside its space."
@@ -117,7 +124,13 @@ def build_agent(algo: str, settings: Mapping[str, Any]) -> Agent:
             and custom.lower() != "none"
         ):
             settings = merge(settings, {f"{name}.custom": load_reference(custom)})
-    return build(agent_class(algo), settings, "agent.")
+    kind = agent_class(algo)
+    for key in settings.keys() - setting_names(algo):
+        if others := [other for other in ALGORITHMS if key in setting_names(other)]:
+            raise CanterError(
+                f"agent.{key} is not a setting of {algo}, which this run uses. Remove it, or use --algo {others[0]}."
+            )
+    return build(kind, settings, "agent.")
 
 
 def stored_agent(settings: Mapping[str, Any], network: Any) -> dict[str, Any]:

@@ -19,6 +19,7 @@ def configure_jax(cores: int | None = None) -> None:
     """Takes full effect only before JAX's first computation, and leaves alone what the user has set."""
     if cores or "PJRT_NPROC" not in os.environ:  # XLA would size its pool by the host, not the container
         os.environ["PJRT_NPROC"] = str(cores or usable_cores())
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # other seeds, or a torch simulator, share the GPU
     if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
         jax.config.update("jax_cpu_enable_async_dispatch", False)  # handing a small call to a thread doubles its cost
     if jax.config.values["jax_compilation_cache_dir"] is None:

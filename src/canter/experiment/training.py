@@ -61,6 +61,7 @@ class Training:
         self._log_sizes: Mapping[str, int] = {}
         self._saved_at = self._logged_at = (0, 0.0)  # env steps and seconds
         self._tended_at = 0
+        self._actors: dict[Any, Any] = {}
         self._best = -math.inf
 
     @property
@@ -78,6 +79,15 @@ class Training:
             for damaged in found[: found.index(used)]:
                 files.remove(aside := damaged.with_name(f"damaged-{damaged.name}"))
                 damaged.replace(aside)
+        elif folder.read_status(self.path)["status"] == "finished":
+            raise CanterError(
+                f"{self.path} finished, but its checkpoints are gone. "
+                "Starting again there would erase its metrics; choose another --out."
+            )
+        else:
+            self._accept(
+                {"config": files.read_yaml(self.path / folder.CONFIG), "fingerprint": self.plan.fingerprint}, force
+            )
         with contextlib.suppress(DamagedError):
             bests = checkpoints.listing(self.path, BEST)
             record, weights = checkpoints.first_intact(bests, lambda best: (best.record, best.arrays("policy")))
@@ -85,8 +95,7 @@ class Training:
             if self.plan.changes(record) and self.evaluation.enabled:  # its score was earned on another task
                 self._best = self.evaluation.score(from_named(self.runner.policy, weights))
 
-    def _restore(self, checkpoint: Checkpoint, force: bool) -> Path:
-        record = checkpoint.record
+    def _accept(self, record: Mapping[str, Any], force: bool) -> None:
         if changes := "; ".join(self.plan.changes(record)):
             if not force:
                 raise CanterError(
@@ -94,6 +103,9 @@ class Training:
                     "Undo that, go on anyway with --force, or start a new run with --init-from."
                 )
             log.warning("Going on although %s.", changes)
+
+    def _restore(self, checkpoint: Checkpoint, force: bool) -> Path:
+        self._accept(record := checkpoint.record, force)
         if not self.saver.restore(checkpoint):
             log.warning("The envs' state could not be saved, so their episodes restart.")
             self.runner.restart_episodes()
@@ -143,7 +155,7 @@ class Training:
         if (evaluates or passed(config.log_every)) and steps > self._logged_at[0]:
             row = self._row()
             self._evaluate(row, evaluates or self.evaluation.affordable(self.seconds / self._peers))
-            answers = [callback(row, TrainedPolicy(self.runner.policy)) for callback in callbacks]
+            answers = [callback(row, TrainedPolicy(self.runner.policy, self._actors)) for callback in callbacks]
             if not self.reason and any(answer is not None and not answer for answer in answers):
                 self.reason = "callback"
                 self._evaluate(row, "eval_return" not in row)

@@ -1,3 +1,4 @@
+# The usual settings for PPO on Atari, meant for a GPU.
 ppo:
   steps: 1e7
   num_envs: 32
