@@ -13,7 +13,19 @@ from typing import Any
 import filelock
 import psutil
 
-RESULTS = Path(__file__).parent / "results"
+HERE = Path(__file__).parent.absolute()
+RESULTS = HERE / "results"
+RL_GAMES = {
+    "num_envs": 64,
+    "hidden": [256, 128, 64],
+    "minibatch_size": 2048,
+    "learning_rate": 5e-4,
+    "value_coef": 2,
+    "bounds_coef": 0,
+    "reward_scale": 1,
+    "memory": "none",
+}
+"""What varies between the PPO configs that rl_games ships, apart from the rollout."""
 
 
 def read(name: str) -> list[dict[str, Any]]:
@@ -39,7 +51,8 @@ def train_in_process(arguments: list[str], cold: bool = True) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         cache = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"} if cold else {}
         command = [sys.executable, "-m", "canter", "train", *arguments, "--out", f"{folder}/run", "--quiet"]
-        rows, peak, first_update = Path(folder, "run", "metrics.jsonl"), 0, None
+        peak, first_update = 0, None
+        rows = Path(folder, "run", "seed-0" if "--seeds" in arguments else "", "metrics.jsonl")
         began = time.perf_counter()
         process = psutil.Popen(command, env=os.environ | cache)
         while process.poll() is None:
@@ -58,7 +71,47 @@ def train_in_process(arguments: list[str], cold: bool = True) -> dict[str, Any]:
         }
 
 
-def sustained_speed(rows: list[tuple[float, float]]) -> float:
-    """Steps a second over the last three quarters of (steps, seconds) rows, which leaves start-up out."""
-    (steps, seconds), (last_steps, last_seconds) = rows[len(rows) // 4], rows[-1]
-    return (last_steps - steps) / (last_seconds - seconds)
+def sustained_speed(rows: list[Any]) -> float:
+    """Steps a second over the last three quarters of rows that start with steps and seconds, which leaves
+    start-up out."""
+    first, last = rows[len(rows) // 4], rows[-1]
+    return (last[0] - first[0]) / (last[1] - first[1])
+
+
+def like_rl_games(settings: dict[str, Any]) -> dict[str, Any]:
+    """Canter's settings for the same networks, batches and losses."""
+    agent = {
+        **{key: value for key, value in settings.items() if key not in ("num_envs", "hidden")},
+        **dict.fromkeys(("shared", "normalize_values", "smooth_clip"), True),
+        **dict.fromkeys(("normalize_rewards", "recompute_advantages"), False),
+        "network": {"hidden": settings["hidden"], "activation": "elu", "norm": "none", "init": "uniform"},
+        "optimizer": "adam",
+        "max_learning_rate": 1e-2,
+        "adapt_every": "minibatch",
+        "target_kl": 0.008,
+        "max_grad_norm": 1,
+        "epochs": 5,
+        "initial_std": 1,
+    }
+    return {"num_envs": settings["num_envs"], "agent": agent}
+
+
+def peer(python: str, function: str, *arguments: Any) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [python, str(HERE / "peers.py"), function, json.dumps(arguments)]
+        return json.loads(
+            subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1]
+        )
+
+
+def canter_speed(task: str, steps: int, settings: dict[str, Any]) -> float:
+    assignments = [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+    rows = train_in_process(
+        [task, "--preset", "none", "--steps", str(steps), "--set", "evaluation.episodes=0", *assignments], cold=False
+    )["metrics"]
+    return sustained_speed([(row["env_steps"], row["seconds"]) for row in rows[:-1]])
+
+
+def compare(case: str, ours: float, **theirs: float) -> dict[str, Any]:
+    ratios = {f"ratio_to_{name}": round(ours / speed, 2) for name, speed in theirs.items()}
+    return {"case": case, "canter": round(ours), **{name: round(speed) for name, speed in theirs.items()}, **ratios}

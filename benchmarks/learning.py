@@ -11,11 +11,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from common import machine, record
+from common import HERE, machine, record
 
 import canter
 
-HERE = Path(__file__).parent
 SEEDS = (1, 2, 3)
 ALL_ON = {"double": True, "dueling": True, "n_step": 3, "prioritized": True, "quantiles": 32}
 ALL_OFF = {"double": False, "dueling": False, "n_step": 1, "prioritized": False, "quantiles": 1}
@@ -32,7 +31,7 @@ class Case:
     name: str
     env: str
     metric: str
-    goal: float
+    goal: float | None
     steps: float
     seeds: tuple[int, ...] = (1,)
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -82,13 +81,25 @@ CASES = [
         for algo in ("ppo", "dqn")
     ),
     Case("atari-cpu preset", "ALE/Pong-v5", "episode_return", -15, 2e6, settings={"preset": "Atari-cpu"}),
+    *(
+        Case(f"{algo} family", "HalfCheetah-v4", "episode_return", goal, steps, SEEDS, {"algo": algo})
+        for algo, goal, steps in (("a2c", 1830, 1e6), ("vpg", 880, 3e6), ("impala", 4000, 3e6), ("appo", 4000, 3e6))
+    ),
+    *(
+        Case(f"{algo} at 400k", "HalfCheetah-v4", "episode_return", None, 4e5, SEEDS, {"algo": algo})
+        for algo in ("a2c", "acktr")
+    ),
+    *(
+        Case(f"{algo} bullet", "HopperBulletEnv-v0", "episode_return", goal, 2e6, settings={"algo": algo})
+        for algo, goal in (("ppo", 2000), ("ppoc", 1500))
+    ),
     Case("playground default", "playground/CartpoleBalance", "episode_return", 900, 1.5e6),
 ]
 
 
 def run(case: Case, seed: int) -> dict[str, Any]:
     def short_of_goal(row: dict[str, Any], _: Any) -> bool:
-        return row.get("eval_return", -float("inf")) < case.goal
+        return case.goal is None or row.get("eval_return", -float("inf")) < case.goal
 
     if case.metric == "episode_return":
         stop: dict[str, Any] = {"stop_at_return": case.goal, "evaluation": {"budget": 0}}
@@ -99,7 +110,7 @@ def run(case: Case, seed: int) -> dict[str, Any]:
             case.env, steps=case.steps, seed=seed, out=folder, quiet=True, threads=1, **stop, **case.settings
         )
     last = result.metrics[-1]
-    reached = last[case.metric] >= case.goal and not result.missed_return
+    reached = case.goal is not None and last[case.metric] >= case.goal and not result.missed_return
     figures = {
         "reached_at": last["env_steps"] if reached else None,
         **{name: round(last[name], 1) for name in ("episode_return", "eval_return")},

@@ -1,8 +1,10 @@
-"""Times one peer, in the peers' own environment, and prints the result as JSON. `speed.py` calls it."""
+"""Times one peer, in the peers' own environment, and prints the result as JSON. `common.peer` calls it."""
 
+import datetime
 import json
+import re
+import subprocess
 import sys
-import tempfile
 import time
 from typing import Any
 
@@ -27,81 +29,103 @@ def envpool_stepping(task: str, envs: int, seconds: float, pinned: bool, batch: 
     return steps / (time.perf_counter() - began)
 
 
-def rl_games_ppo(
-    task: str, settings: dict[str, Any], epochs: int, threads: int, pinned: bool
-) -> list[tuple[float, float]]:
-    """Steps and seconds after each epoch."""
+def register_brax() -> None:
+    """rl_games' own wrapper calls functions that Brax has dropped, so this does its job, through DLPack."""
+    import gymnasium
+    import jax
+    import torch
+    from brax import envs
+    from rl_games.common import env_configurations, ivecenv, vecenv
+
+    class Brax(ivecenv.IVecEnv):
+        def __init__(self, _: str, count: int, env_name: str, **kwargs: Any) -> None:
+            self.env = envs.create(env_name, backend="spring", batch_size=count)
+            self.advance = jax.jit(self.env.step)
+
+        def reset(self) -> Any:
+            self.state = jax.jit(self.env.reset)(jax.random.PRNGKey(0))
+            return torch.from_dlpack(self.state.obs)
+
+        def step(self, action: Any) -> Any:
+            state = self.state = self.advance(self.state, jax.dlpack.from_dlpack(action.contiguous()))
+            obs, reward, done, time_outs = map(
+                torch.from_dlpack, (state.obs, state.reward, state.done, state.info["truncation"])
+            )
+            return obs, reward, done, {"time_outs": time_outs}
+
+        def get_env_info(self) -> Any:
+            observations = gymnasium.spaces.Box(-np.inf, np.inf, (self.env.observation_size,))
+            return {
+                "observation_space": observations,
+                "action_space": gymnasium.spaces.Box(-1, 1, (self.env.action_size,)),
+            }
+
+    vecenv.register("CURRENT_BRAX", Brax)
+    env_configurations.register("brax", {"vecenv_type": "CURRENT_BRAX"})
+
+
+def rl_games_ppo(task: str, settings: dict[str, Any], epochs: int, threads: int, pinned: bool) -> list[list[float]]:
+    """Steps, seconds and the mean return after each epoch, on envpool or, for `brax/NAME`, on Brax."""
+    began, rows = time.perf_counter(), []
+    import torch
     from rl_games.common.algo_observer import AlgoObserver
     from rl_games.torch_runner import Runner
 
-    rows = []
-
     class Timer(AlgoObserver):
-        def after_print_stats(self, frame: int, epoch: int, seconds: float) -> None:
-            rows.append((frame, time.perf_counter()))
+        def after_init(self, algo: Any) -> None:
+            self.returns = algo.game_rewards
 
-    constant = {"name": "const_initializer", "val": 0}
-    head = {
-        "mu_activation": "None",
-        "sigma_activation": "None",
-        "mu_init": {"name": "default"},
-        "sigma_init": constant,
-        "fixed_sigma": True,
-    }
+        def after_print_stats(self, frame: int, epoch: int, seconds: float) -> None:
+            rows.append([frame, time.perf_counter() - began, float(np.mean(self.returns.get_mean()))])
+
+    pool = {"env_name": task, "env_type": "gymnasium", "num_threads": 2, "thread_affinity_offset": 0 if pinned else -1}
+    env = {"env_name": "envpool", "env_config": pool, "device": "cpu"}
+    if task.startswith("brax/"):
+        register_brax()
+        device = {"device": "cuda:0", "mixed_precision": True} if torch.cuda.is_available() else {"device": "cpu"}
+        env = {"env_name": "brax", "env_config": {"env_name": task.removeprefix("brax/")}, **device}
+    head = {"mu_activation": "None", "sigma_activation": "None", "mu_init": {"name": "default"}, "fixed_sigma": True}
+    head["sigma_init"] = {"name": "const_initializer", "val": 0}
     mlp = {"units": settings["hidden"], "activation": "elu", "initializer": {"name": "default"}}
     network = {"name": "actor_critic", "separate": False, "space": {"continuous": head}, "mlp": mlp}
-    if settings.get("memory"):
+    if settings["memory"] != "none":
         network["rnn"] = {"name": settings["memory"], "units": 64, "layers": 1}
-    switches = (
-        "normalize_input",
-        "normalize_value",
-        "value_bootstrap",
-        "normalize_advantage",
-        "use_smooth_clamp",
-        "truncate_grads",
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        config = dict.fromkeys(switches, True) | {
-            "name": "benchmark",
-            "train_dir": folder,
-            "device": "cpu",
-            "env_name": "envpool",
-            "env_config": {
-                "env_name": task,
-                "env_type": "gymnasium",
-                "num_threads": 2,
-                "thread_affinity_offset": 0 if pinned else -1,
-            },
-            "reward_shaper": {"scale_value": settings["reward_scale"]},
-            "gamma": 0.99,
-            "tau": 0.95,
-            "learning_rate": 5e-4,
-            "lr_schedule": "adaptive",
-            "kl_threshold": 0.008,
-            "grad_norm": 1.0,
-            "entropy_coef": 0.0,
-            "e_clip": 0.2,
-            "clip_value": False,
-            "num_actors": 64,
-            "horizon_length": settings["rollout"],
-            "seq_length": 16,
-            "minibatch_size": 2048,
-            "mini_epochs": 5,
-            "critic_coef": settings["value_coef"],
-            "bounds_loss_coef": 0.0,
-            "max_epochs": epochs,
-            "torch_compile": False,
-        }
-        params = {
-            "seed": 5,
-            "algo": {"name": "a2c_continuous"},
-            "model": {"name": "continuous_a2c_logstd"},
-            "torch_threads": threads,
-        }
-        runner = Runner(Timer())
-        runner.load({"params": params | {"network": network, "config": config}})
-        runner.run({"train": True})
+    normalizers = "normalize_input", "normalize_value", "normalize_advantage"
+    config = dict.fromkeys((*normalizers, "value_bootstrap", "use_smooth_clamp", "truncate_grads"), True) | {
+        "name": "benchmark",
+        "reward_shaper": {"scale_value": settings["reward_scale"]},
+        "gamma": 0.99,
+        "tau": 0.95,
+        "learning_rate": settings["learning_rate"],
+        "lr_schedule": "adaptive",
+        "kl_threshold": 0.008,
+        "grad_norm": 1.0,
+        "entropy_coef": 0.0,
+        "e_clip": 0.2,
+        "clip_value": False,
+        "num_actors": settings["num_envs"],
+        "horizon_length": settings["rollout"],
+        "seq_length": min(16, settings["rollout"]),
+        "minibatch_size": settings["minibatch_size"],
+        "mini_epochs": 5,
+        "critic_coef": settings["value_coef"],
+        "bounds_loss_coef": settings["bounds_coef"],
+        "max_epochs": epochs,
+    }
+    params = {"seed": 5, "algo": {"name": "a2c_continuous"}, "model": {"name": "continuous_a2c_logstd"}}
+    runner = Runner(Timer())
+    runner.load({"params": params | {"network": network, "config": config | env, "torch_threads": threads}})
+    runner.run({"train": True})
     return rows
+
+
+def sample_factory(task: str, steps: int, flags: list[str]) -> list[list[float]]:
+    """Steps and seconds from Sample Factory's own log, at the MuJoCo settings that it ships."""
+    command = [sys.executable, "-m", "sf_examples.mujoco.train_mujoco", f"--env={task}", "--device=cpu", *flags]
+    command += [f"--train_for_env_steps={steps}", "--train_dir=."]
+    log = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True).stdout
+    reports = re.findall(r"\[(\d{4}-[\d\- :]+,\d+)\].*Total num frames: (\d+)", log)
+    return [[int(frames), datetime.datetime.fromisoformat(moment).timestamp()] for moment, frames in reports]
 
 
 def baselines(

@@ -1,7 +1,7 @@
 """Times Canter beside its peers. Run it on a quiet machine; the ratios within one run are what counts.
 
     python -m venv peers && peers/bin/pip install envpool rl-games==1.6.5 stable-baselines3 sbx-rl mujoco
-    python benchmarks/speed.py --peers peers/bin/python [NAME ...]
+    python benchmarks/speed.py --peers peers/bin/python NAME ...
 
 Each peer is tried with several thread settings, and its best counts.
 """
@@ -9,43 +9,28 @@ Each peer is tried with several thread settings, and its best counts.
 import argparse
 import contextlib
 import itertools
-import json
 import os
 import statistics
-import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import machine, record, sustained_speed, train_in_process
+from common import (
+    HERE,
+    RL_GAMES,
+    canter_speed,
+    compare,
+    like_rl_games,
+    machine,
+    peer,
+    record,
+    sustained_speed,
+    train_in_process,
+)
 
-HERE = Path(__file__).parent.absolute()
 LOCOMOTION = ("HalfCheetah-v4", "Hopper-v4", "Walker2d-v4", "Ant-v4", "Humanoid-v4")
 Rows = Iterator[dict[str, Any]]
-
-
-def peer(python: str, function: str, *arguments: Any) -> Any:
-    with tempfile.TemporaryDirectory() as folder:
-        command = [python, str(HERE / "peers.py"), function, json.dumps(arguments)]
-        return json.loads(
-            subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1]
-        )
-
-
-def canter_speed(task: str, steps: int, settings: dict[str, Any]) -> float:
-    assignments = [f"{key}={json.dumps(value)}" for key, value in settings.items()]
-    rows = train_in_process(
-        [task, "--preset", "none", "--steps", str(steps), "--set", "evaluation.episodes=0", *assignments], cold=False
-    )["metrics"]
-    return sustained_speed([(row["env_steps"], row["seconds"]) for row in rows[:-1]])
-
-
-def compare(case: str, ours: float, **theirs: float) -> dict[str, Any]:
-    ratios = {f"ratio_to_{name}": round(ours / speed, 2) for name, speed in theirs.items()}
-    return {"case": case, "canter": round(ours), **{name: round(speed) for name, speed in theirs.items()}, **ratios}
 
 
 def stepping(python: str) -> Rows:
@@ -71,54 +56,64 @@ def stepping(python: str) -> Rows:
     yield {"case": "geometric mean", "ratio_to_envpool": round(statistics.geometric_mean(ratios), 2)}
 
 
-def _at_rl_games_settings(python: str, case: str, task: str, settings: dict[str, Any]) -> dict[str, Any]:
-    agent = {
-        "network": {"hidden": settings["hidden"], "activation": "elu", "norm": "none", "init": "uniform"},
-        **{key: settings[key] for key in ("rollout", "reward_scale", "value_coef")},
-        **dict.fromkeys(("shared", "normalize_values", "smooth_clip"), True),
-        **dict.fromkeys(("normalize_rewards", "recompute_advantages"), False),
-        "memory": settings.get("memory", "none"),
-        "optimizer": "adam",
-        "learning_rate": 5e-4,
-        "adapt_every": "minibatch",
-        "target_kl": 0.008,
-        "max_grad_norm": 1,
-        "minibatch_size": 2048,
-        "epochs": 5,
-        "initial_std": 1,
-    }
-    steps = 131_072
-    choices = itertools.product((1, 2), (True, False))
-    theirs = max(
-        sustained_speed(peer(python, "rl_games_ppo", task, settings, steps // (64 * settings["rollout"]), *choice))
-        for choice in choices
-    )
-    ours, in_turn = (
-        canter_speed(task, steps, {"num_envs": 64, "agent": agent, "overlap": overlap}) for overlap in (True, False)
-    )
-    return compare(case, ours, rl_games=theirs) | {"canter_without_overlap": round(in_turn)}
+def _at_rl_games_settings(python: str, task: str, settings: dict[str, Any]) -> dict[str, Any]:
+    settings, steps = RL_GAMES | settings, 131_072
+    epochs, choices = steps // (64 * settings["rollout"]), itertools.product((1, 2), (True, False))
+    theirs = max(sustained_speed(peer(python, "rl_games_ppo", task, settings, epochs, *choice)) for choice in choices)
+    ours, in_turn = (canter_speed(task, 2 * steps, like_rl_games(settings) | {"overlap": on}) for on in (True, False))
+    return compare(task, ours, rl_games=theirs) | {"canter_without_overlap": round(in_turn)}
+
+
+CHEETAH = {"hidden": [128, 64, 32], "rollout": 256, "value_coef": 4}
 
 
 def ppo(python: str) -> Rows:
     """Training steps a second at the settings that rl_games ships for envpool."""
-    yield _at_rl_games_settings(
-        python,
-        "HalfCheetah-v4",
-        "HalfCheetah-v4",
-        {"hidden": [128, 64, 32], "rollout": 256, "reward_scale": 1, "value_coef": 4},
-    )
-    yield _at_rl_games_settings(
-        python,
-        "Hopper-v4",
-        "Hopper-v4",
-        {"hidden": [256, 128, 64], "rollout": 64, "reward_scale": 0.1, "value_coef": 2},
-    )
+    yield _at_rl_games_settings(python, "HalfCheetah-v4", CHEETAH)
+    yield _at_rl_games_settings(python, "Hopper-v4", {"rollout": 64, "reward_scale": 0.1})
 
 
 def recurrent(python: str) -> Rows:
     """The same with an LSTM of 64 units, trained on sequences of 16."""
-    settings = {"hidden": [128, 64, 32], "rollout": 256, "reward_scale": 1, "value_coef": 4, "memory": "lstm"}
-    yield _at_rl_games_settings(python, "HalfCheetah-v4", "HalfCheetah-v4", settings)
+    yield _at_rl_games_settings(python, "HalfCheetah-v4", CHEETAH | {"memory": "lstm"})
+
+
+def sample_factory(python: str) -> Rows:
+    """Training steps a second at Sample Factory's MuJoCo settings. `python` must be that of its own environment."""
+    one_process = ["--serial_mode=True", "--num_workers=1", "--num_envs_per_worker=64"]
+    choices = [], ["--num_workers=2", "--num_envs_per_worker=32", "--async_rl=True"], one_process
+    theirs = max(
+        sustained_speed(peer(python, "sample_factory", "mujoco_halfcheetah", 250_000, flags)) for flags in choices
+    )
+    yield compare(
+        "HalfCheetah-v4", canter_speed("HalfCheetah-v4", 500_000, {"preset": "sample-factory"}), sample_factory=theirs
+    )
+
+
+def waiting(_: str) -> Rows:
+    """APPO's steps a second on envs that wait rather than compute, with and without overlap."""
+    env, settings = f"{HERE}/tasks.py:Remote", {"algo": "appo", "sim": "serial", "num_envs": 8}
+    synchronous = canter_speed(env, 25_000, settings | {"overlap": False})
+    yield compare("two groups", canter_speed(env, 40_000, settings | {"env_groups": 2}), synchronous=synchronous)
+
+
+def seeds(_: str) -> Rows:
+    """Whole-process seconds for 16 seeds of 2M steps, as one program and one after another. It needs gymnax."""
+    light = ["agent.optimizer=adam", "agent.epochs=2", "agent.recompute_advantages=false", "agent.network.hidden=32,32"]
+    arguments = ["gymnax/CartPole-v1", "--steps", "2e6", "--set", *light]
+    together = train_in_process([*arguments, "--seeds", "16"], cold=False)
+    apart = [train_in_process([*arguments, "--seed", str(seed)], cold=False) for seed in range(16)]
+    seconds = {"together_seconds": together["seconds"], "apart_seconds": sum(run["seconds"] for run in apart)}
+    returns = {
+        "together_return": together["metrics"][-1]["eval_return"],
+        "apart_return": apart[0]["metrics"][-1]["eval_return"],
+    }
+    ratio = round(seconds["together_seconds"] / seconds["apart_seconds"], 2)
+    yield {
+        "case": "CartPole-v1",
+        **{name: round(value, 1) for name, value in (seconds | returns).items()},
+        "time_ratio": ratio,
+    }
 
 
 def sac(python: str) -> Rows:
@@ -279,15 +274,13 @@ def replay(_: str) -> Rows:
             leaf.delete()
 
 
-BENCHMARKS = {
-    function.__name__: function
-    for function in (stepping, ppo, recurrent, sac, python_env, convolution, footprint, replay)
-}
+_FUNCTIONS = stepping, ppo, recurrent, sac, python_env, convolution, footprint, replay, waiting, sample_factory, seeds
+BENCHMARKS = {function.__name__: function for function in _FUNCTIONS}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--peers", required=True, type=os.path.abspath, help="the Python of the peers' environment")
-    parser.add_argument("names", nargs="*", default=list(BENCHMARKS), help=", ".join(BENCHMARKS))
+    parser.add_argument("--peers", type=os.path.abspath, help="the Python of the peers' environment")
+    parser.add_argument("names", nargs="+", choices=BENCHMARKS)
     options = parser.parse_args()
     for name in options.names:
         for row in BENCHMARKS[name](options.peers):

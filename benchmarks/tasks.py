@@ -1,5 +1,6 @@
-"""Small tasks that need memory or vision."""
+"""Small tasks that need memory, vision or patience."""
 
+import time
 from typing import Any
 
 import gymnasium
@@ -35,3 +36,14 @@ class Catch(gymnasium.Env[Any, Any]):
         self.height, self.paddle = self.height + 1, min(max(self.paddle + action, 0), 7)
         landed = self.height == 7
         return self.draw(), landed * (1.0 if self.paddle == self.ball else -1.0), landed, False, {}
+
+
+class Remote(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Pendulum behind a link that takes a tenth of a millisecond or more to answer."""
+
+    def __init__(self) -> None:
+        super().__init__(gymnasium.make("Pendulum-v1"))
+
+    def step(self, action: Any) -> Any:
+        time.sleep(1e-4)
+        return self.env.step(action)

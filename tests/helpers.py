@@ -35,8 +35,16 @@ _REPLAY = {
     "warmup_steps": 64,
     "updates_per_step": 0.5,
 }
+_ONE_STEP = {"network": _NETWORK, "rollout": 4, "minibatch_size": 16}
+_PPO = {"network": _NETWORK, "rollout": 16, "minibatch_size": 32, "optimizer": "adam", "learning_rate": 5e-3}
 SMALL = {
-    "ppo": {"network": _NETWORK, "rollout": 16, "minibatch_size": 32, "optimizer": "adam", "learning_rate": 5e-3},
+    "ppo": _PPO,
+    "appo": _PPO | {"recompute_advantages": False},
+    "ppoc": _PPO | {"recompute_advantages": False},
+    "a2c": _ONE_STEP | {"learning_rate": 1e-2},
+    "vpg": _ONE_STEP | {"learning_rate": 1e-2},
+    "impala": _ONE_STEP | {"learning_rate": 1e-2, "optimizer": "adam"},
+    "acktr": _ONE_STEP,
     "sac": _REPLAY | {"critic_network": _NETWORK, "learning_rate": 5e-3},
     "dqn": _REPLAY | {"learning_rate": 5e-3},
 }

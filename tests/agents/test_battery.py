@@ -59,7 +59,7 @@ def values(runner, obs):
     if isinstance(runner.agent, OnPolicy):
         model = learner.training.model
         outputs = model(Inputs({"obs": obs["obs"][None]}, np.ones((1, len(obs["obs"])), bool)), Carries(None, None))
-        return scale * np.ravel(learner.values.denormalize(model.critic.head(outputs.value_features)))
+        return scale * learner.values.denormalize(model.critic.head(outputs.value_features))[0].max(-1)
     critics = getattr(learner.networks, "critics", None) or learner.networks.online
     return scale * critics(obs)[0].mean((0, 3)).max(-1)
 

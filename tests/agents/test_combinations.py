@@ -15,6 +15,7 @@ from toys import Counter, Guess, Strict, box
 
 import canter
 from canter import CanterError
+from canter.agents.samples import read_rollout
 from canter.core.stream import transitions
 from canter.core.types import Clock
 
@@ -200,9 +201,11 @@ def test_probe_k_memory_starts_blank_in_each_episode(memory, mode):
 
     @jax.jit
     def read(trajectory):
-        rollout = agent._read(state, trajectory, state.learner.normalizer, jnp.zeros((16, 4, 1)), flow)
+        rollout = read_rollout(
+            trajectory, jnp.zeros((16, 4, 1)), agent.policy(state), state.learner.normalizer, state.learner.critic_carry
+        )
         outputs = model(rollout.inputs, rollout.start)
-        values, estimate = agent._evaluate(model, outputs, rollout, state.learner.values, None)
+        values, estimate = agent.assess(model, outputs, rollout, state.learner.values, None)
         log_prob = jax.tree.map(lambda x: x[:-1], outputs.distribution).log_prob(trajectory.action)
         return log_prob, values, estimate.target
 

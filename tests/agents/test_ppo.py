@@ -14,8 +14,8 @@ from toys import Guess
 import canter
 from canter import CanterError
 from canter.agents.actor_critic import Carries
-from canter.agents.policy_gradient import Samples
 from canter.agents.ppo import PPO
+from canter.agents.samples import Samples
 from canter.core.types import Clock
 from canter.nets.layers import Linear
 from canter.nets.trunk import Inputs

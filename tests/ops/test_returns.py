@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from helpers import rows
@@ -5,21 +7,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from canter.core.stream import transitions
-from canter.ops.returns import discounted_sums, gae, outcome_values
+from canter.ops.returns import discounted_sums, gae, outcome_values, vtrace
 
 
 def column(values):
     return np.array(values, np.float32)[:, None, None]
 
 
-def targets(text, values, finals=None, rewards=None, decay=1.0):
+def estimated(text, values, finals=None, rewards=None, decay=1.0, estimator=gae):
     steps, values = rows(text, rewards), column(values)
     flow = transitions(steps)
-    outcomes = outcome_values(values, None if finals is None else column(finals), flow)
-    estimate = gae(
-        rewards=steps.reward[1:, :, None], values=values[:-1], outcomes=outcomes, flow=flow, gamma=0.9, decay=decay
-    )
-    return np.ravel(estimate.target)
+    outcomes = outcome_values(values[1:], None if finals is None else column(finals), flow)
+    rewards = steps.reward[1:, :, None]
+    return estimator(rewards=rewards, values=values[:-1], outcomes=outcomes, flow=flow, gamma=0.9, decay=decay)
+
+
+def targets(*arguments, **options):
+    """Those of GAE, which on-policy V-trace must equal."""
+    expected = estimated(*arguments, **options)
+    on_policy = functools.partial(vtrace, ratio=np.ones((1, 1, 1)), rho_cap=1, trace_cap=1)
+    np.testing.assert_allclose(estimated(*arguments, **options, estimator=on_policy), expected, atol=1e-5)
+    return np.ravel(expected.target)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +51,6 @@ def test_only_real_transitions_are_valid(text, valid):
     [
         (".LF", [1, 5, 100], None, 1 + 0.9 * 5),
         (".l.", [1, 100, 100], [5, 0], 1 + 0.9 * 5),
-        (".l.", [1, 100, 100], None, 1 + 0.9 * 1),
         (".TF", [1, 5, 100], None, 1),
         (".BF", [1, 5, 100], None, 1),
         (".b.", [1, 100, 100], [5, 0], 1),
@@ -87,3 +94,24 @@ def test_running_returns_restart_with_each_episode():
     running, sums = discounted_sums(steps.reward[1:], np.float32([10]), transitions(steps), 0.5)
     assert np.ravel(sums).tolist() == [6, 4, 0, 1, 1.5]
     assert running.tolist() == [1.5]
+
+
+@given(st.integers(0, 99), st.floats(0.5, 2), st.floats(0.5, 2))
+def test_vtrace_is_the_papers_sum(seed, rho_cap, trace_cap):
+    text, rng = "F...LF..TF...", np.random.default_rng(seed)
+    (values, rewards), ratio = rng.normal(size=(2, len(text))), rng.lognormal(size=len(text) - 1)
+    rho, trace = np.minimum(ratio, rho_cap), np.minimum(ratio, trace_cap)
+    estimator = functools.partial(vtrace, ratio=column(ratio), rho_cap=rho_cap, trace_cap=trace_cap)
+    advantage, target = map(np.ravel, estimated(text, values, rewards=rewards, estimator=estimator))
+    values[text.index("T")] = 0
+    errors = rho * (rewards[1:] + 0.9 * values[1:] - values[:-1])
+    for start, end in ((0, 4), (5, 8), (9, 12)):
+
+        def corrected(row, end=end):
+            return values[row] + sum(0.9 ** (t - row) * trace[row:t].prod() * errors[t] for t in range(row, end))
+
+        for row in range(start, end):
+            assert target[row] == pytest.approx(corrected(row), abs=1e-4)
+            assert advantage[row] == pytest.approx(
+                rho[row] * (rewards[row + 1] + 0.9 * corrected(row + 1) - values[row]), abs=1e-4
+            )

@@ -1,8 +1,9 @@
 """The networks of the policy-gradient methods."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -12,15 +13,15 @@ from canter.core.reduce import select
 from canter.core.spaces import ACTION_MASK, ActionCodec, Spec
 from canter.core.types import Array, Percept
 from canter.nets.encoder import Normalizer, one_hot
-from canter.nets.heads import ActionHead, ValueHead
+from canter.nets.heads import ValueHead
 from canter.nets.trunk import Features, Inputs, Trunk
-from canter.ops.distributions import Hybrid
 from canter.ops.supports import symlog
 
 
 class Actor(NamedTuple):
     trunk: Trunk
-    head: ActionHead
+    head: Any
+    """An `ActionHead`, or something else that gives a distribution."""
 
 
 class Critic(NamedTuple):
@@ -35,7 +36,7 @@ class Carries(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    distribution: Hybrid
+    distribution: Any
     value_features: Array
     carries: Carries
     """The memories after each row."""
@@ -100,14 +101,20 @@ class StochasticPolicy(Policy):
             return None, None
         return carry[:, :size] if size else None, carry[:, size:] if self.feedback else None
 
-    def __call__(self, carry: Array | None, percept: Percept, key: Array, mode: Mode) -> Decision:
+    def read(self, carry: Array | None, percept: Percept) -> tuple[Any, Array | None]:
+        """The distribution of actions, and the trunk's next memory."""
         memory, last_action = self.split_carry(carry)
-        obs = {name: value[None] for name, value in self.normalizer(percept.obs).items()}
-        feedback = (
-            encode_feedback(self.spec, last_action, percept.reward, percept.first)[None] if self.feedback else None
-        )
-        features = self.actor.trunk(Inputs(obs, percept.first[None], feedback), memory)
-        distribution = self.actor.head(features.values[0], percept.obs.get(ACTION_MASK))
+        feedback = encode_feedback(self.spec, last_action, percept.reward, percept.first) if self.feedback else None
+        one_row = jax.tree.map(lambda x: x[None], Inputs(self.normalizer(percept.obs), percept.first, feedback))
+        features = jax.tree.map(lambda x: x[0], self.actor.trunk(one_row, memory))
+        return self.actor.head(features.values, percept.obs.get(ACTION_MASK)), features.carries
+
+    def kept(self, memory: Array | None, action: Array) -> list[Array]:
+        """The parts of the next carry."""
+        return ([] if memory is None else [memory]) + [action] * self.feedback
+
+    def __call__(self, carry: Array | None, percept: Percept, key: Array, mode: Mode) -> Decision:
+        distribution, memory = self.read(carry, percept)
         action = distribution.sample(key) if mode == "sample" else distribution.mode()
-        kept = ([] if features.carries is None else [features.carries[0]]) + [action] * self.feedback
+        kept = self.kept(memory, action)
         return Decision(jnp.concatenate(kept, -1) if kept else None, action, distribution.log_prob(action)[:, None])

@@ -12,10 +12,11 @@ import numpy as np
 
 from canter.core.agent import Learner, Policy, State
 from canter.core.errors import CanterError, suggestion
+from canter.core.reduce import select
 from canter.core.settings import Between, Count, Fraction, Positive
 from canter.core.spaces import ACTION_MASK, Leaf, Spec
 from canter.core.stream import Transitions
-from canter.core.types import Array, Clock, Trajectory
+from canter.core.types import Array, Clock, Step, Trajectory
 from canter.nets.encoder import Normalizer
 from canter.nets.settings import MemoryKind, Network
 from canter.ops.moments import Moments
@@ -89,7 +90,10 @@ class Agent(Learner):
     normalize_rewards: bool = True
     """Divide shaped rewards by the running size of the discounted return."""
     optimizer: str | Callable[..., Any] = "adam"
-    """`soap` or the name of any Optax optimiser. In Python, also a function of `learning_rate` that builds one."""
+    """`soap`, `kfac` or the name of any Optax optimiser.
+
+    In Python, also a function of `learning_rate` that builds one.
+    """
     optimizer_kwargs: dict[str, Any] = eqx.field(static=True, default_factory=dict)
     """Further arguments of the optimiser, such as `eps` or `weight_decay`."""
     max_grad_norm: Positive | None = None
@@ -170,6 +174,10 @@ class Agent(Learner):
         return Normalizer.create(
             self.critic_leaves(spec) if self.normalize_observations else (), self.network, self.observation_clip
         )
+
+    def shaped_rewards(self, steps: Step, flow: Transitions) -> Array:
+        """Each transition's reward, as `[time, slots, reward_size]`."""
+        return select(flow.valid, self.shape_rewards(steps.reward[1:].reshape(*flow.valid.shape, -1)))
 
     def shape_rewards(self, rewards: Array) -> Array:
         rewards = (rewards + self.reward_shift) * self.reward_scale

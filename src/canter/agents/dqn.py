@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.agents.base import Metrics, policy_inputs
-from canter.agents.off_policy import OffPolicy, OffPolicyState, Rate, UpdateRatio
+from canter.agents.base import policy_inputs
+from canter.agents.off_policy import OffPolicy, OffPolicyState, Rate, Update, UpdateRatio
 from canter.core.agent import Decision, Mode, Policy, State
 from canter.core.errors import CanterError
 from canter.core.reduce import masked_mean
@@ -105,9 +105,7 @@ class DQN(OffPolicy):
             learner.spec, learner.normalizer, learner.networks.online, self.epsilon(learner.clock.progress)
         )
 
-    def update(
-        self, learner: OffPolicyState, batch: Batch, weight: Array, key: Array
-    ) -> tuple[Networks, Any, Array, Metrics]:
+    def update(self, learner: OffPolicyState, batch: Batch, weight: Array, key: Array) -> Update:
         online, frozen = learner.networks
         next_values = frozen(batch.next_obs)[0]
         judged = online(batch.next_obs)[0] if self.double else next_values
@@ -117,21 +115,12 @@ class DQN(OffPolicy):
         def loss_of(online: Critics) -> tuple[Array, Array]:
             values, auxiliary_loss = online(batch.obs)
             value = at_choice(values, batch.action)[0]
-            return masked_mean(
-                weight * (quantile_error(quantiles=value, targets=target) + auxiliary_loss), batch.valid
-            ), value.mean(-1)
+            loss = quantile_error(quantiles=value, targets=target) + auxiliary_loss
+            return masked_mean(weight * loss, batch.valid), value.mean(-1)
 
         (loss, value), gradients = jax.value_and_grad(loss_of, has_aux=True)(online)
         online, optimizer, norm = self.stepper.step(online, gradients, learner.optimizers, self.rate(learner.clock))
-        metrics = {
-            "critic_loss": loss,
-            "value": masked_mean(value, batch.valid),
-            "epsilon": self.epsilon(learner.clock.progress),
-            "gradient_norm": norm,
-        }
-        return (
-            Networks(online, self.follow(frozen, online, learner.updates)),
-            optimizer,
-            jnp.abs(value - target.mean(-1)),
-            metrics,
-        )
+        networks = Networks(online, self.follow(frozen, online, learner.updates))
+        metrics = {"value": masked_mean(value, batch.valid), "epsilon": self.epsilon(learner.clock.progress)}
+        metrics |= {"critic_loss": loss, "gradient_norm": norm}
+        return Update(networks, optimizer, jnp.abs(value - target.mean(-1)), metrics)

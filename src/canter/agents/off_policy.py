@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -38,6 +38,14 @@ class OffPolicyState(eqx.Module):
     """The fraction of an update that has been earned and not yet taken."""
     clock: Clock
     spec: Spec = eqx.field(static=True)
+
+
+class Update(NamedTuple):
+    networks: Any
+    optimizers: Any
+    errors: Array
+    """The size of each sample's error, which sets its priority."""
+    metrics: Metrics
 
 
 class OffPolicy(Agent):
@@ -83,10 +91,7 @@ class OffPolicy(Agent):
     def init_optimizers(self, networks: Any) -> Any: ...
 
     @abc.abstractmethod
-    def update(
-        self, learner: OffPolicyState, batch: Batch, weight: Array, key: Array
-    ) -> tuple[Any, Any, Array, Metrics]:
-        """The new networks and optimiser states, each sample's absolute error, and diagnostics."""
+    def update(self, learner: OffPolicyState, batch: Batch, weight: Array, key: Array) -> Update: ...
 
     def resolve(self, spec: Spec, slots: int) -> Self:
         agent = dataclasses.replace(super().resolve(spec, slots), rollout=self.rollout or max(1, 256 // slots))
@@ -95,6 +100,8 @@ class OffPolicy(Agent):
                 f"{type(self).__name__} learns from single transitions, so it cannot train memory. "
                 "Use --algo ppo, or stack frames."
             )
+        if self.stepper.needs_curvature:
+            raise CanterError("K-FAC serves the policy-gradient methods. Set agent.optimizer to adam or soap.")
         if self.prioritized and self.recency:
             raise CanterError(
                 "agent.prioritized and agent.recency are two ways to sample. Set agent.recency to 0 to use priorities."
@@ -146,69 +153,50 @@ class OffPolicy(Agent):
 
     def improve(self, state: State, trajectory: Trajectory, clock: Clock, key: Array) -> tuple[State, Metrics]:
         learner: OffPolicyState = state.learner
-        flow = transitions(trajectory.steps)
-        rewards = select(
-            flow.valid, self.shape_rewards(trajectory.steps.reward[1:].reshape(*flow.valid.shape, -1)).sum(-1)
-        )
+        steps, flow, returns = trajectory.steps, transitions(trajectory.steps), learner.returns
+        rewards = self.shaped_rewards(steps, flow).sum(-1)
         replay: Replay = state.replay.add(trajectory, rewards)
-        credit = learner.credit + jnp.where(
-            clock.env_steps >= self.warmup_steps, self.updates_per_step * flow.valid.size, 0.0
-        )
-        learner = dataclasses.replace(
-            learner,
-            normalizer=learner.normalizer.update(jax.tree.map(lambda x: x[:-1], trajectory.steps.obs), flow.valid),
-            returns=learner.returns.update(rewards, flow, trajectory.steps.first, self.gamma)
-            if self.normalize_rewards
-            else learner.returns,
-            credit=credit % 1,
-            clock=clock,
-        )
+        if self.normalize_rewards:
+            returns = returns.update(rewards, flow, steps.first, self.gamma)
+        normalizer = learner.normalizer.update(jax.tree.map(lambda x: x[:-1], steps.obs), flow.valid)
+        credit = learner.credit + (clock.env_steps >= self.warmup_steps) * self.updates_per_step * flow.valid.size
+        learner = dataclasses.replace(learner, normalizer=normalizer, returns=returns, credit=credit % 1, clock=clock)
         importance = schedules.linear(self.importance_exponent, 1.0, clock.progress)
+
+        def after(networks: Any, optimizers: Any, count: Array) -> OffPolicyState:
+            updates = learner.updates + jnp.uint32(count)
+            return dataclasses.replace(learner, networks=networks, optimizers=optimizers, updates=updates)
 
         def update(number: Array, carried: tuple[Any, ...]) -> tuple[Any, ...]:
             networks, optimizers, priorities, _ = carried
             # Threefry keys that differ in one word give independent streams, and adding costs far less than splitting.
             keys = key[None] + jnp.stack([jnp.zeros(4, jnp.int32), 4 * number + jnp.arange(4)], 1).astype(jnp.uint32)
-            index, weight = dataclasses.replace(replay, priorities=priorities).sample(
-                keys[0], self.batch_size, self.recency, importance
-            )
+            current = dataclasses.replace(replay, priorities=priorities)
+            index, weight = current.sample(keys[0], self.batch_size, self.recency, importance)
             batch = self._prepare(learner, replay.n_step(spread(index), self.n_step, self.gamma), keys[1:3])
-            current = dataclasses.replace(
-                learner, networks=networks, optimizers=optimizers, updates=learner.updates + jnp.uint32(number)
-            )
-            networks, optimizers, errors, metrics = self.update(current, batch, weight, keys[3])
-            priorities = priorities and priorities.set(
-                index, select(batch.valid, (errors + 1e-6) ** self.priority_exponent)
-            )
-            return networks, optimizers, priorities, metrics
+            result = self.update(after(networks, optimizers, number), batch, weight, keys[3])
+            if priorities is not None:
+                priorities = priorities.set(
+                    index, select(batch.valid, (result.errors + 1e-6) ** self.priority_exponent)
+                )
+            return result.networks, result.optimizers, priorities, result.metrics
 
-        count = credit.astype(jnp.int32)
-        unknown = dict.fromkeys(self.diagnostics, jnp.float32(jnp.nan))
-        networks, optimizers, priorities, metrics = jax.lax.fori_loop(
-            0, count, update, (learner.networks, learner.optimizers, replay.priorities, unknown)
-        )
-        learner = dataclasses.replace(
-            learner, networks=networks, optimizers=optimizers, updates=learner.updates + count.astype(jnp.uint32)
-        )
-        return State(learner, dataclasses.replace(replay, priorities=priorities)), metrics | {
-            "updates": learner.updates,
-            "learning_rate": self.rate(clock),
-        }
+        count, unknown = credit.astype(jnp.int32), dict.fromkeys(self.diagnostics, jnp.float32(jnp.nan))
+        start = learner.networks, learner.optimizers, replay.priorities, unknown
+        networks, optimizers, priorities, metrics = jax.lax.fori_loop(0, count, update, start)
+        state = State(after(networks, optimizers, count), dataclasses.replace(replay, priorities=priorities))
+        return state, metrics | {"updates": state.learner.updates, "learning_rate": self.rate(clock)}
 
     def _prepare(self, learner: OffPolicyState, batch: Batch, keys: Array) -> Batch:
         def prepare(obs: dict[str, Array], key: Array) -> dict[str, Array]:
-            obs = {
-                name: select(batch.valid, value) if value.dtype == jnp.float32 else value for name, value in obs.items()
-            }
-            return learner.normalizer(
-                shift_images(obs, learner.spec.observation.leaves, self.random_shift, key) if self.random_shift else obs
-            )
+            obs = {name: select(batch.valid, x) if x.dtype == jnp.float32 else x for name, x in obs.items()}
+            if self.random_shift:
+                obs = shift_images(obs, learner.spec.observation.leaves, self.random_shift, key)
+            return learner.normalizer(obs)
 
+        obs, next_obs = prepare(batch.obs, keys[0]), prepare(batch.next_obs, keys[1])
         reward = batch.reward / learner.returns.size if self.normalize_rewards else batch.reward
-        action = select(batch.valid, batch.action)
-        return batch._replace(
-            obs=prepare(batch.obs, keys[0]), next_obs=prepare(batch.next_obs, keys[1]), reward=reward, action=action
-        )
+        return batch._replace(obs=obs, next_obs=next_obs, reward=reward, action=select(batch.valid, batch.action))
 
     def rate(self, clock: Clock) -> Array:
         return jnp.minimum(

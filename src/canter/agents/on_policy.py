@@ -48,12 +48,16 @@ class OnPolicyState(eqx.Module):
 class OnPolicy(Agent):
     """An actor and a critic that learn from the latest rollout alone."""
 
+    policy_class: ClassVar[type[StochasticPolicy]] = StochasticPolicy
     inherited: ClassVar = ("training/model/", "normalizer/", "values/", "returns/moments/")
 
     epochs: Annotated[int, Between(1, 1000)] = 1
     """The passes over each rollout."""
     minibatch_size: Count | None = None
-    """The most transitions in one gradient step. By default an eighth of the rollout."""
+    """The most transitions in one gradient step.
+
+    By default the whole rollout, or an eighth of it for PPO and its kin.
+    """
     gae_lambda: Fraction = 0.95
     """The decay of the advantage's trace."""
     normalize_advantages: bool = True
@@ -172,33 +176,28 @@ class OnPolicy(Agent):
         )
 
     def _policy(self, spec: Spec, normalizer: Normalizer, actor: Actor) -> StochasticPolicy:
-        return StochasticPolicy(spec, normalizer.only(actor.trunk.names), actor, self.feedback, self.rescale_actions)
+        return self.policy_class(spec, normalizer.only(actor.trunk.names), actor, self.feedback, self.rescale_actions)
+
+    def action_head(self, inputs: int, spec: Spec, rng: np.random.Generator) -> Any:
+        std, by_state = Std(self.std_kind, self.std_limits), self.state_dependent_std
+        return ActionHead.create(inputs, spec.codec, rng, std=std, state_dependent=by_state, bins=self.action_bins)
+
+    def value_count(self, spec: Spec) -> int:
+        return spec.reward_size
 
     def init_policy(self, spec: Spec, rng: np.random.Generator) -> StochasticPolicy:
         trunk = self._trunk(spec, self.actor_leaves(spec), self.network, rng)
-        std = Std(self.std_kind, self.std_limits)
-        head = ActionHead.create(
-            trunk.size, spec.codec, rng, std=std, state_dependent=self.state_dependent_std, bins=self.action_bins
-        )
-        return self._policy(spec, self.make_normalizer(spec), Actor(trunk, head.with_std(self.initial_std)))
+        head = self.action_head(trunk.size, spec, rng).with_std(self.initial_std)
+        return self._policy(spec, self.make_normalizer(spec), Actor(trunk, head))
 
     def init(self, spec: Spec, slots: int, rng: np.random.Generator) -> State:
-        actor = self.init_policy(spec, rng).actor
-        trunk = (
-            None
-            if self.shared
-            else self._trunk(spec, self.critic_leaves(spec), self.critic_network or self.network, rng)
-        )
-        model = ActorCritic(
-            actor, Critic(trunk, ValueHead((trunk or actor.trunk).size, spec.reward_size, self.value_bins, rng))
-        )
+        actor, settings = self.init_policy(spec, rng).actor, self.critic_network or self.network
+        trunk = None if self.shared else self._trunk(spec, self.critic_leaves(spec), settings, rng)
+        head = ValueHead((trunk or actor.trunk).size, self.value_count(spec), self.value_bins, rng)
+        training = self._start(ActorCritic(actor, Critic(trunk, head)))
         carry = np.zeros((slots, trunk.carry_size), np.float32) if trunk and trunk.memory else None
-        values = Moments.create((spec.reward_size,))
-        return State(
-            OnPolicyState(
-                self._start(model), self.make_normalizer(spec), values, ReturnScale.create(slots), carry, spec
-            )
-        )
+        values, returns = Moments.create((spec.reward_size,)), ReturnScale.create(slots)
+        return State(OnPolicyState(training, self.make_normalizer(spec), values, returns, carry, spec))
 
     def _start(self, model: ActorCritic) -> Training:
         optimizers = jax.jit(lambda parts: tuple(map(self.stepper.init, parts)))(self.optimized_parts(model))

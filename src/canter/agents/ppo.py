@@ -6,19 +6,15 @@ from typing import Annotated, Any, Literal
 import jax.numpy as jnp
 
 from canter.agents.base import Metrics
-from canter.agents.policy_gradient import PolicyGradient, Samples
+from canter.agents.policy_gradient import PolicyGradient
+from canter.agents.samples import Samples
 from canter.core.settings import Between, Positive
 from canter.core.types import Array
 from canter.ops.losses import clipped_surrogate
 
-LARGEST_LAG_RATIO = 2.0
-
 
 class PPO(PolicyGradient):
-    """Clips the change from the policy that the update starts with.
-
-    When acting lags, each sample is weighted towards that policy, as in decoupled PPO (Hilton et al., 2022).
-    """
+    """Clips the change from the policy that the update starts with."""
 
     clip: Positive = 0.2
     """How far the probability ratio may move from 1 before it stops paying."""
@@ -36,6 +32,6 @@ class PPO(PolicyGradient):
 
     def policy_loss(self, log_prob: Array, samples: Samples) -> tuple[Array, Metrics]:
         ratio = jnp.exp(jnp.minimum(log_prob - samples.old_log_prob, 20.0))
-        advantage = samples.advantage * jnp.minimum(samples.lag_ratio, LARGEST_LAG_RATIO)
+        advantage = self.weighted_advantage(samples)
         loss = clipped_surrogate(ratio=ratio, advantage=advantage, clip=self.clip, smooth=self.smooth_clip)
         return loss, {"clip_fraction": (jnp.abs(ratio - 1) > self.clip).astype(jnp.float32)}

@@ -11,8 +11,8 @@ import numpy as np
 import optax
 
 from canter.agents.actor_critic import Actor
-from canter.agents.base import Metrics, policy_inputs
-from canter.agents.off_policy import OffPolicy, OffPolicyState
+from canter.agents.base import policy_inputs
+from canter.agents.off_policy import OffPolicy, OffPolicyState, Rate, Update
 from canter.core.agent import Decision, Mode, Policy, State
 from canter.core.errors import CanterError
 from canter.core.parallel import when
@@ -39,6 +39,17 @@ class Networks(NamedTuple):
     critics: Critics
     targets: Critics
     log_temperature: Array
+    average: Actor
+    """A running average of the actor, which is the one that acts."""
+
+
+class SoftValue(NamedTuple):
+    value: Array
+    """The policy's value with its entropy bonus, `[batch, quantiles]`."""
+    entropy: Array
+    excess_entropy: Array
+    """How far the entropy is above its target."""
+    auxiliary_loss: Array
 
 
 def distribution_of(actor: Actor, obs: Observations) -> tuple[Gaussian | Categorical, Array]:
@@ -74,6 +85,8 @@ class SAC(OffPolicy):
     """The network of each critic. They share one encoder."""
     actor_every: Count = 2
     """The critic updates for each update of the actor and the temperature."""
+    acting_rate: Rate = 1.0
+    """How far the policy that acts moves towards the trained actor at each of its updates. Less is steadier."""
     temperature: Positive = 0.002
     """The weight of the entropy, or its first value if it is learned."""
     learn_temperature: bool = True
@@ -84,8 +97,10 @@ class SAC(OffPolicy):
     """The entropy to aim for in each dimension of a continuous action, scaled to ±1."""
     final_target_entropy: float | None = None
     """Move `target_entropy` linearly to this value by the step budget."""
-    target_entropy_share: Fraction = 0.3
+    target_entropy_share: Fraction = 0.7
     """The entropy to aim for with discrete actions, as a share of the most that the legal ones allow."""
+    final_target_entropy_share: Fraction | None = 0.1
+    """Move `target_entropy_share` linearly to this value by the step budget."""
     std_limits: tuple[Positive, Positive] = eqx.field(static=True, default=(0.005, 2.0))
     """The range of the std before tanh."""
 
@@ -120,12 +135,8 @@ class SAC(OffPolicy):
         critics = Critics(
             self.critic_leaves(spec), spec.codec, self.critic_network, rng, count=self.critics, quantiles=self.quantiles
         )
-        return Networks(
-            Actor(trunk, head.with_std(INITIAL_STD)),
-            critics,
-            critics,
-            np.float32(math.log(self.temperature)),
-        )
+        actor = Actor(trunk, head.with_std(INITIAL_STD))
+        return Networks(actor, critics, critics, np.float32(math.log(self.temperature)), actor)
 
     def init_optimizers(self, networks: Networks) -> Any:
         return (
@@ -135,12 +146,13 @@ class SAC(OffPolicy):
         )
 
     def policy(self, state: State) -> SquashedPolicy:
-        actor = state.learner.networks.actor
+        actor = state.learner.networks.average
         return SquashedPolicy(state.learner.spec, state.learner.normalizer.only(actor.trunk.names), actor)
 
     def with_std(self, networks: Networks, std: float) -> Networks:
         self._check_std(std)
-        return networks._replace(actor=networks.actor._replace(head=networks.actor.head.with_std(std)))
+        actor = networks.average._replace(head=networks.average.head.with_std(std))
+        return networks._replace(actor=actor, average=actor)
 
     def combine(self, values: Array) -> Array:
         """One cautious estimate from the critics along the first axis: min(a, b) is (a + b) / 2 - |a - b| / 2."""
@@ -149,37 +161,26 @@ class SAC(OffPolicy):
 
     def soft_value(
         self, actor: Actor, critics: Critics, obs: Observations, temperature: Array, noise: Array, progress: Array
-    ) -> tuple[Array, Array, Array]:
-        """The policy's value with its entropy bonus `[batch, quantiles]`, its entropy and the target for
-        that, and the auxiliary loss."""
+    ) -> SoftValue:
         distribution, auxiliary_loss = distribution_of(actor, obs)
         if isinstance(distribution, Gaussian):
             action, log_prob = distribution.squash(noise)
             value, entropy = self.combine(critics(obs, action)[0])[:, 0], -log_prob
-            target = jnp.full_like(
-                entropy, action.shape[-1] * schedules.linear(self.target_entropy, self.final_target_entropy, progress)
-            )
+            wanted = action.shape[-1] * schedules.linear(self.target_entropy, self.final_target_entropy, progress)
         else:
-            log_probs = distribution.log_probs[:, 0]
-            value, entropy = (
-                (jnp.exp(log_probs)[..., None] * self.combine(critics(obs)[0])).sum(1),
-                distribution.entropy(),
-            )
-            target = self.target_entropy_share * jnp.log((log_probs > ILLEGAL / 2).sum(-1, dtype=jnp.float32))
-        return value + temperature * entropy[:, None], jnp.stack([entropy, target]), auxiliary_loss
+            log_probs, entropy = distribution.log_probs[:, 0], distribution.entropy()
+            value = (jnp.exp(log_probs)[..., None] * self.combine(critics(obs)[0])).sum(1)
+            share = schedules.linear(self.target_entropy_share, self.final_target_entropy_share, progress)
+            wanted = share * jnp.log((log_probs > ILLEGAL / 2).sum(-1, dtype=jnp.float32))
+        return SoftValue(value + temperature * entropy[:, None], entropy, entropy - wanted, auxiliary_loss)
 
-    def update(
-        self, learner: OffPolicyState, batch: Batch, weight: Array, key: Array
-    ) -> tuple[Networks, Any, Array, Metrics]:
-        actor, critics, targets, log_temperature = learner.networks
-        actor_state, critic_state, temperature_state = learner.optimizers
+    def update(self, learner: OffPolicyState, batch: Batch, weight: Array, key: Array) -> Update:
+        networks, (actor_state, critic_state, temperature_state) = learner.networks, learner.optimizers
         continuous, progress = learner.spec.codec.continuous, learner.clock.progress
-        temperature = jnp.exp(log_temperature) if self.learn_temperature else jnp.asarray(self.temperature, jnp.float32)
+        temperature = jnp.exp(networks.log_temperature) if self.learn_temperature else jnp.float32(self.temperature)
         rate, noise = self.rate(learner.clock), jax.random.normal(key, (2, len(weight), continuous))
-        next_value, (next_entropy, _), _ = self.soft_value(
-            actor, targets, batch.next_obs, temperature, noise[0], progress
-        )
-        target = batch.reward[:, None] + batch.discount[:, None] * next_value
+        following = self.soft_value(networks.actor, networks.targets, batch.next_obs, temperature, noise[0], progress)
+        target = batch.reward[:, None] + batch.discount[:, None] * following.value
 
         def critic_loss(critics: Critics) -> tuple[Array, Array]:
             values, auxiliary_loss = critics(batch.obs, batch.action if continuous else None)
@@ -187,40 +188,33 @@ class SAC(OffPolicy):
             loss = quantile_error(quantiles=values, targets=target[None]).sum(0) + auxiliary_loss
             return masked_mean(weight * loss, batch.valid), values.mean(-1)
 
-        (loss, values), gradients = jax.value_and_grad(critic_loss, has_aux=True)(critics)
-        critics, critic_state, norm = self.stepper.step(critics, gradients, critic_state, rate)
+        (loss, values), gradients = jax.value_and_grad(critic_loss, has_aux=True)(networks.critics)
+        critics, critic_state, norm = self.stepper.step(networks.critics, gradients, critic_state, rate)
 
         def actor_loss(actor: Actor) -> tuple[Array, Array]:
-            value, (entropy, wanted), auxiliary_loss = self.soft_value(
-                actor, critics, batch.obs, temperature, noise[1], progress
-            )
-            return masked_mean(auxiliary_loss - value.mean(-1), batch.valid), masked_mean(entropy - wanted, batch.valid)
+            soft = self.soft_value(actor, critics, batch.obs, temperature, noise[1], progress)
+            loss = soft.auxiliary_loss - soft.value.mean(-1)
+            return masked_mean(loss, batch.valid), masked_mean(soft.excess_entropy, batch.valid)
 
         def update_actor(delayed: tuple[Any, ...]) -> tuple[Any, ...]:
-            actor, actor_state, log_temperature, temperature_state = delayed
+            actor, average, log_temperature, actor_state, temperature_state = delayed
             gradients, excess = jax.grad(actor_loss, has_aux=True)(actor)
             actor, actor_state, _ = self.stepper.step(actor, gradients, actor_state, rate)
             if self.learn_temperature:
                 change, temperature_state = optax.adam(self.temperature_learning_rate).update(excess, temperature_state)
                 log_temperature = jnp.clip(log_temperature + change, -20.0, 10.0)
-            return actor, actor_state, log_temperature, temperature_state
+            average = optax.incremental_update(actor, average, self.acting_rate)
+            return actor, average, log_temperature, actor_state, temperature_state
 
-        delayed = actor, actor_state, log_temperature, temperature_state
-        actor, actor_state, log_temperature, temperature_state = when(
-            learner.updates % self.actor_every == 0, update_actor, delayed
-        )
-        networks = Networks(actor, critics, self.follow(targets, critics, learner.updates), log_temperature)
-        value, entropy = masked_mean(values.mean(0), batch.valid), masked_mean(next_entropy, batch.valid)
-        metrics = {
-            "critic_loss": loss,
-            "value": value,
-            "entropy": entropy,
-            "temperature": temperature,
-            "gradient_norm": norm,
-        }
-        return (
-            networks,
+        delayed = networks.actor, networks.average, networks.log_temperature, actor_state, temperature_state
+        delayed = when(learner.updates % self.actor_every == 0, update_actor, delayed)
+        actor, average, log_temperature, actor_state, temperature_state = delayed
+        targets = self.follow(networks.targets, critics, learner.updates)
+        means = {"value": values.mean(0), "entropy": following.entropy}
+        metrics = {name: masked_mean(each, batch.valid) for name, each in means.items()}
+        return Update(
+            Networks(actor, critics, targets, log_temperature, average),
             (actor_state, critic_state, temperature_state),
             jnp.abs(values - target.mean(-1)[None]).mean(0),
-            metrics,
+            metrics | {"critic_loss": loss, "temperature": temperature, "gradient_norm": norm},
         )

@@ -15,7 +15,7 @@ class Transitions(NamedTuple):
     ended: Array
     """The episode ended for either reason, which cuts traces."""
     replaced: Array
-    """The next row already shows a new episode, so the outcome is its `final_obs`, or else is hidden."""
+    """The next row already shows a new episode, so the outcome is its `final_obs`."""
 
 
 def transitions(steps: Step) -> Transitions:

@@ -48,8 +48,3 @@ def from_named(like: Tree, arrays: Mapping[str, Any], *, only: tuple[str, ...] =
     if exact and (unused := {name for name in arrays if name.startswith(only)} - set(names(like))):
         raise CanterError(f"The checkpoint has the array '{min(unused)}', for which these settings leave no place.")
     return tree
-
-
-def under(prefix: str, arrays: Arrays) -> Arrays:
-    """The arrays whose names start with `prefix`, named without it."""
-    return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}

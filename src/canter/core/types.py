@@ -1,7 +1,7 @@
 """The data that flows between simulators, runners and agents."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +37,8 @@ class Step(NamedTuple):
     active: Array
     """Whether anyone occupies the slot."""
     final_obs: dict[str, Array] | None = None
-    """The true last observation of rows that both end an episode and start one."""
+    """The true last observation of rows that both end an episode and start one. Where a simulator hides it, the
+    collector puts the observation before in its place."""
     info: Mapping[str, Array] = {}
     """The env's own metrics, which are summed over each episode."""
 
@@ -107,3 +108,27 @@ def first_step(obs: dict[str, Array], num_envs: int, reward_size: int = 1) -> St
     """The row that a reset gives."""
     no, yes = np.zeros(num_envs, bool), np.ones(num_envs, bool)
     return Step(obs, np.zeros((num_envs, reward_size) if reward_size > 1 else num_envs), no, no, yes, yes)
+
+
+def join_steps(parts: Sequence[Step], axis: int) -> Step:
+    """The slots of several batches, which lie along `axis`. A metric that one lacks counts as zero there."""
+
+    def join(fields: Sequence[Any]) -> Any:
+        if isinstance(fields[0], Mapping):
+            return {name: join([field[name] for field in fields]) for name in fields[0]}
+        return None if fields[0] is None else np.concatenate(fields, axis)
+
+    names = {name: None for part in parts for name in part.info}
+    filled = [
+        part._replace(info={name: part.info.get(name, np.zeros(part.first.shape)) for name in names}) for part in parts
+    ]
+    return Step(*map(join, zip(*filled, strict=True)))
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    """The arrays whose names start with `prefix`, named without it."""
+    return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
+
+
+class Dense:
+    """Marks a layer with a `weight` `[inputs, outputs]` and a `bias`, for optimisers that treat the two together."""

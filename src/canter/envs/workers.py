@@ -20,7 +20,7 @@ import psutil
 
 from canter.core.errors import CanterError
 from canter.core.spaces import Spec
-from canter.core.types import Arrays, HostEnv, Step
+from canter.core.types import Arrays, HostEnv, Step, join_steps
 from canter.envs.serial import Env, SerialEnv
 
 _WORKER_SETTINGS = {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -131,14 +131,7 @@ class WorkerEnv(HostEnv):
         return self._gather(self._timeout + 2)
 
     def _join(self, parts: list[Step]) -> Step:
-        names = {name for part in parts for name in part.info}
-        info = {
-            name: np.concatenate([part.info.get(name, np.zeros(len(part.first))) for part in parts]) for name in names
-        }
-        reward, terminated, truncated, first, active = (
-            np.concatenate(field) for field in zip(*(part[1:6] for part in parts), strict=True)
-        )
-        return Step(self._obs, reward, terminated, truncated, first, active, None, info)
+        return join_steps(parts, 0)._replace(obs=self._obs)
 
     def reset(self, seed: int) -> Step:
         return self._join(self._call("reset", lambda _: [seed]))

@@ -60,6 +60,10 @@ class Config:
     """The simulator's threads or workers. By default, one for each core that this process may use."""
     overlap: bool = True
     """Learn from each rollout while the next is collected. Acting then lags by one update, reproducibly."""
+    max_lag: Annotated[int, Between(1, 1000)] | None = None
+    """With `overlap`, let acting run freely, up to this many updates ahead of learning. Runs then no longer repeat."""
+    env_groups: Annotated[int, Between(1, 256)] = 1
+    """Step the envs as this many groups, each on its own thread, so that acting for one overlaps simulating another."""
     debug: bool = False
     """Run without compiling and without overlap, so that breakpoints and prints work in networks and losses."""
     log_every: Steps | None = None
@@ -85,6 +89,7 @@ FREE_KEYS = (
         "max_seconds",
         "threads",
         "overlap",
+        "max_lag",
         "log_every",
         "env_timeout",
         "preset",

@@ -80,7 +80,7 @@ class Evaluator:
             counter, waiting = EpisodeCounter(count), np.arange(count) < episodes - played
             for taken in range(0, self.cap, _CHUNK):
                 finished = counter.add(
-                    self.collector.collect(weights, draw_keys(rng, min(_CHUNK, self.cap - taken))).steps
+                    self.collector.collect(weights, draw_keys(rng, min(_CHUNK, self.cap - taken)), taken).steps
                 )
                 slots, firsts = np.unique(finished.slots, return_index=True)
                 for name, values in totals.items():

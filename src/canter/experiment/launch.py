@@ -68,7 +68,7 @@ def make_runner(plan: Plan, placement: Placement, inherit: bool, grouped: bool =
     if isinstance(env, DeviceBatch):
         runner: Runner = (Member if grouped else CompiledRunner)(env, *arguments, placement)
     else:
-        runner = HostRunner(env, *arguments, plan.config.overlap, placement)
+        runner = HostRunner(env, *arguments, plan.config.overlap, placement, plan.config.max_lag)
     runner.restart_episodes()
     return runner
 

@@ -21,6 +21,7 @@ from canter.core.spaces import Spec
 from canter.core.trees import from_named
 from canter.core.types import HostEnv
 from canter.envs.fingerprint import code_fingerprint
+from canter.envs.groups import EnvGroups
 from canter.envs.source import EnvSource, Resources
 from canter.experiment import checkpoints
 from canter.experiment.config import FREE_KEYS, Config
@@ -101,11 +102,20 @@ def make_plan(config: Config, source: EnvSource, placement: Placement) -> Iterat
     num_envs, steps = fixed or config.num_envs or agent.default_envs, config.steps or agent.default_steps
     if num_envs % placement.size:
         raise CanterError(f"num_envs is {num_envs}, and must be a multiple of the {placement.size} devices.")
-    resources = Resources(config.threads or usable_cores(), config.env_timeout, steps)
+    groups = 1 if source.on_device else config.env_groups
+    if groups > 1 and (source.num_envs or num_envs % (groups * placement.processes)):
+        raise CanterError(
+            f"env_groups is {groups}, so num_envs ({num_envs}) must be a multiple of it, and the env must not fix its "
+            "own count."
+        )
+    resources = Resources(max(1, (config.threads or usable_cores()) // groups), config.env_timeout, steps // groups)
     if num_envs > _PROBE_ABOVE and not source.num_envs:  # sizes that cannot fit are refused before the envs are built
         with contextlib.closing(source.make(1, Resources(1))) as probe:
             _check_memory(agent.resolve(probe.spec, num_envs), probe.spec, num_envs)
-    with contextlib.closing(source.make(num_envs // placement.processes, resources)) as env:
+    with contextlib.ExitStack() as stack:
+        size = num_envs // placement.processes // groups
+        batches = [stack.enter_context(contextlib.closing(source.make(size, resources))) for _ in range(groups)]
+        env = EnvGroups(batches) if groups > 1 else batches[0]
         agent = agent.resolve(env.spec, num_envs)
         _check_memory(agent, env.spec, num_envs)
         customs = {

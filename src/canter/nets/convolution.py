@@ -66,7 +66,7 @@ class Convolution(eqx.Module):
         block_y, block_x = self.stride if folds else (1, 1)
         taps = self.kernel[0] // block_y, self.kernel[1] // block_x
         batch, height, width, channels = x.shape
-        if jax.default_backend() != "cpu":
+        if jax.default_backend() != "cpu" and type(self.linear) is Linear:  # K-FAC measures patches
             x, weight = as_numbers(x), self.linear.weight.reshape(*taps, block_y, block_x, channels, -1).swapaxes(1, 2)
             weight = weight.reshape(*self.kernel, channels, -1).astype(x.dtype)
             x = jax.lax.conv_general_dilated(

@@ -1,5 +1,6 @@
 """From named observations to one feature vector."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -45,6 +46,14 @@ class Normalizer(eqx.Module):
     def update(self, obs: Observations, mask: Array) -> "Normalizer":
         moments = {name: old.update(obs[name].astype(jnp.float32), mask) for name, old in self.moments.items()}
         return Normalizer(moments, self.clip)
+
+    def or_else(self, other: "Normalizer") -> "Normalizer":
+        """These statistics or, until they have seen anything, the `other` ones."""
+
+        def choose(own: Moments, theirs: Moments) -> Moments:
+            return jax.tree.map(functools.partial(jnp.where, own.seen > 0), own, theirs)
+
+        return Normalizer({name: choose(own, other.moments[name]) for name, own in self.moments.items()}, self.clip)
 
     def only(self, names: Sequence[str]) -> "Normalizer":
         return Normalizer({name: moments for name, moments in self.moments.items() if name in names}, self.clip)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.core.types import Array
+from canter.core.types import Array, Dense
 from canter.nets.settings import Activation, Initializer, Network
 
 
@@ -32,7 +32,7 @@ def _product_gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Arr
 _product.defvjp(lambda rows, weight: (rows @ weight, (rows, weight)), _product_gradients)
 
 
-class Linear(eqx.Module):
+class Linear(eqx.Module, Dense):
     weight: Array
     bias: Array
 

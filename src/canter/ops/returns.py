@@ -18,14 +18,9 @@ class Estimate(NamedTuple):
     """What the value function should have predicted."""
 
 
-def outcome_values(
-    values: Float[Array, "time+1 slots heads"], final_values: Series | None, flow: Transitions
-) -> Series:
-    """The value of where each transition led.
-
-    A time limit bootstraps from the true last observation, or from the one before where that is hidden.
-    """
-    outcome = select(flow.replaced, values[:-1] if final_values is None else final_values, values[1:])
+def outcome_values(next_values: Series, final_values: Series | None, flow: Transitions) -> Series:
+    """The value of where each transition led: of the next row, or of the last observation that it replaced."""
+    outcome = next_values if final_values is None else select(flow.replaced, final_values, next_values)
     return select(flow.valid & ~flow.terminal, outcome)
 
 
@@ -46,6 +41,25 @@ def gae(
     """Generalised advantage estimation (Schulman et al., 2016); `decay` is its lambda."""
     advantage = _accumulate(rewards + gamma * outcomes - values, gamma * decay, flow)
     return Estimate(advantage, select(flow.valid, advantage + values))
+
+
+def vtrace(
+    *,
+    rewards: Series,
+    values: Series,
+    outcomes: Series,
+    flow: Transitions,
+    gamma: ArrayLike,
+    decay: ArrayLike,
+    ratio: Series,
+    rho_cap: ArrayLike,
+    trace_cap: ArrayLike,
+) -> Estimate:
+    """V-trace (Espeholt et al., 2018) with a lambda, `decay`. With every `ratio` and cap at 1, it is GAE."""
+    errors, rho = rewards + gamma * outcomes - values, jnp.minimum(ratio, rho_cap)
+    correction = _accumulate(rho * errors, gamma * decay * jnp.minimum(ratio, trace_cap), flow)
+    later = select(~flow.ended, jnp.concatenate([correction[1:], jnp.zeros_like(correction[:1])]))
+    return Estimate(select(flow.valid, rho * (errors + gamma * decay * later)), select(flow.valid, correction + values))
 
 
 def discounted_sums(

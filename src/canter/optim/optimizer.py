@@ -10,6 +10,7 @@ import optax
 
 from canter.core.errors import CanterError, suggestion
 from canter.core.types import Array
+from canter.optim.kfac import kfac
 from canter.optim.soap import soap
 
 Factory = Callable[..., optax.GradientTransformation]
@@ -24,13 +25,20 @@ def factories() -> dict[str, Factory]:
         if inspect.isfunction(function)
         and "learning_rate" in function.__code__.co_varnames[: function.__code__.co_argcount]
     }
-    return {name: function for name, function in found.items() if not name.startswith("scale_by")} | {"soap": soap}
+    return {name: function for name, function in found.items() if not name.startswith("scale_by")} | {
+        "soap": soap,
+        "kfac": kfac,
+    }
 
 
 class Optimizer(NamedTuple):
     factory: str | Factory
     kwargs: Mapping[str, Any]
     max_grad_norm: Array | None
+
+    @property
+    def needs_curvature(self) -> bool:
+        return self.factory == "kfac"
 
     def _transformation(self, learning_rate: Array) -> optax.GradientTransformation:
         factory = factories()[self.factory] if isinstance(self.factory, str) else self.factory
@@ -43,7 +51,8 @@ class Optimizer(NamedTuple):
             raise CanterError(f"Unknown optimiser '{self.factory}'. {hint}")
         try:
             jax.eval_shape(
-                lambda weights: self.step(weights, weights, self.init(weights), jnp.ones(())), [jnp.ones((2, 2))]
+                lambda weights: self.step(weights, weights, self.init(weights), jnp.ones(()), weights),
+                [jnp.ones((2, 2))],
             )
         except (TypeError, ValueError) as error:
             raise CanterError(
@@ -53,10 +62,13 @@ class Optimizer(NamedTuple):
     def init(self, weights: Any) -> Any:
         return self._transformation(1.0).init(weights)
 
-    def step(self, weights: Any, gradients: Any, state: Any, learning_rate: Array) -> tuple[Any, Any, Array]:
+    def step(
+        self, weights: Any, gradients: Any, state: Any, learning_rate: Array, curvature: Any = None
+    ) -> tuple[Any, Any, Array]:
         """The new weights and state, and the gradients' norm before clipping."""
         norm = optax.tree.norm(gradients)
         if self.max_grad_norm is not None:
             gradients = optax.tree.scale(jnp.minimum(1.0, self.max_grad_norm / (norm + 1e-6)), gradients)
-        updates, state = self._transformation(learning_rate).update(gradients, state, weights)
+        extra = {"curvature": curvature} if self.needs_curvature else {}
+        updates, state = self._transformation(learning_rate).update(gradients, state, weights, **extra)
         return optax.apply_updates(weights, updates), state, norm

@@ -105,12 +105,8 @@ class Replay(eqx.Module):
         positions = self.head[None] + strides.cumsum(0)
         index = self.index(slots[None], positions)
         if self.spec.same_step:
-            # Each last observation gets a row of its own. Where it is hidden, the one before stands in.
-            final = (
-                jax.tree.map(lambda x: x[:-1], steps.obs)
-                if steps.final_obs is None
-                else jax.tree.map(lambda x: x[1:], steps.final_obs)
-            )
+            # Each last observation gets a row of its own.
+            final = jax.tree.map(lambda x: x[1:], steps.final_obs)
             last = jax.tree.map(lambda x: jnp.zeros_like(x[1:]), new)._replace(obs=newest(final))
             new = jax.tree.map(lambda *parts: jnp.concatenate(parts), new, last)
             index = jnp.concatenate(

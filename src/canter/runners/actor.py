@@ -39,7 +39,7 @@ class Actor:
         carry, packed = self._act(weights, carry, obs, first, reward, key)
         return carry, np.asarray(packed)
 
-    def fastest_device(self, weights: Weights, carry: Array | None, row: Step, devices: Sequence[Any]) -> Any:
+    def fastest_device(self, weights: Weights, row: Step, carry: Array | None, devices: Sequence[Any]) -> Any:
         """An accelerator wins only where the network and the batch are large enough to pay for the transfers."""
         inputs = [row.obs[name] for name in self.inputs], row.first, row.reward, np.zeros(2, np.uint32)
 

@@ -11,8 +11,8 @@ import numpy as np
 from canter.core.agent import Learner, Policy, State
 from canter.core.errors import CanterError
 from canter.core.stream import transitions
-from canter.core.trees import to_named, under
-from canter.core.types import Array, Arrays, Clock, HostEnv, Step
+from canter.core.trees import to_named
+from canter.core.types import Array, Arrays, Clock, HostEnv, Step, under
 from canter.runners.actor import Weights, draw_keys
 from canter.runners.collector import DIVERGED
 from canter.runners.episodes import EpisodeCounter, EpisodeWindow
@@ -59,6 +59,7 @@ class Runner(abc.ABC):
     @property
     def state(self) -> State:
         """Valid until the next `advance`, which reuses its buffers."""
+        self.settle()
         return jax.tree.unflatten(self._structure, self.placement.local(self._leaves))
 
     @state.setter
@@ -76,6 +77,9 @@ class Runner(abc.ABC):
     @abc.abstractmethod
     def advance(self, progress: float) -> None:
         """One rollout and one update. If the env fails, the learner's state stays sound."""
+
+    def settle(self, backlog: int = 0) -> None:  # noqa: B027
+        """Waits until no more than `backlog` updates are under way, and raises the error of any that failed."""
 
     def catch_up(self, progress: float) -> None:  # noqa: B027
         """Learns from whatever has been collected and not yet used."""
@@ -115,6 +119,7 @@ class Runner(abc.ABC):
 
     def save(self, mid_episode: bool = True) -> Arrays:
         """Copies of all but the agent's state. Without `mid_episode` the env is left out, as after it has failed."""
+        self.settle()
         window = self.window
         counts = {"iteration": self.iteration, "env_steps": self.env_steps, "episodes": window.count}
         tally = {

@@ -19,17 +19,18 @@ DIVERGED = "Training diverged: the weights are no longer finite. Lower agent.lea
 class Collector:
     """Steps one env with one policy, and keeps the row and the carry between rollouts."""
 
-    def __init__(self, env: HostEnv, actor: Actor, seconds: dict[str, float] | None = None) -> None:
-        self.env, self.actor = env, actor
-        self.steps_taken = 0
+    def __init__(
+        self, env: HostEnv, actor: Actor, seconds: dict[str, float] | None = None, first_slot: int = 0
+    ) -> None:
+        self.env, self.actor, self._first_slot = env, actor, first_slot
         self.seconds = {} if seconds is None else seconds
 
     def reset(self, seed: int) -> None:
-        self.carry = self.actor.initial_carry(self.env.num_envs)
         rows = self._allocate(1)
         _write(rows, 0, self.env.reset(seed))
-        check_rows(rows, self.env.spec, self.steps_taken)
-        self.row: Step = jax.tree.map(lambda x: x[0], rows._replace(info={}))
+        check_rows(rows, self.env.spec, 0, self._first_slot)
+        self.position: tuple[Step, Array | None] = _last(rows), self.actor.initial_carry(self.env.num_envs)
+        """The row and the carry that the next rollout starts from."""
 
     def _allocate(self, count: int) -> Step:
         spec, size = self.env.spec, (count, self.env.num_envs)
@@ -39,49 +40,49 @@ class Collector:
 
         reward = np.zeros((*size, spec.reward_size) if spec.reward_size > 1 else size, np.float32)
         terminated, truncated, first, active = np.zeros((4, *size), bool)
-        return Step(
-            observations(), reward, terminated, truncated, first, active, observations() if spec.same_step else None, {}
-        )
+        final = observations() if spec.same_step else None
+        return Step(observations(), reward, terminated, truncated, first, active, final, {})
 
     @np.errstate(over="ignore")  # what float32 cannot hold becomes infinite, and is reported as that
-    def collect(self, weights: Weights, keys: Array) -> Trajectory:
+    def collect(self, weights: Weights, keys: Array, steps_taken: int = 0) -> Trajectory:
         """One step for each key. The arrays are new each time, so a learner may keep reading them."""
         env, actor, size = self.env, self.actor, self.actor.codec.size
-        rows, start = self._allocate(len(keys) + 1), self.carry
-        _write(rows, 0, self.row)
+        rows, (row, start) = self._allocate(len(keys) + 1), self.position
+        _write(rows, 0, row)
         inputs = [rows.obs[name] for name in actor.inputs]
         decisions, carry, acting, began = [], start, 0.0, time.perf_counter()
         for index, key in enumerate(keys):
             before = time.perf_counter()
-            carry, decision = actor(
-                weights, carry, [obs[index] for obs in inputs], rows.first[index], rows.reward[index], key
-            )
+            obs = [column[index] for column in inputs]
+            carry, decision = actor(weights, carry, obs, rows.first[index], rows.reward[index], key)
             action = decision[:, :size]
             if env.spec.masked or not math.isfinite(action.sum()):
-                action = self._screen(action, rows, index)
+                action = self._screen(action, rows, index, steps_taken)
             decisions.append(decision)
             decoded = actor.codec.decode(action)
             acting += time.perf_counter() - before
             _write(rows, index + 1, env.step(decoded))
-        check_rows(rows, env.spec, self.steps_taken)
-        self.row, self.carry = jax.tree.map(lambda x: x[-1], rows._replace(info={})), carry
-        self.steps_taken += len(keys)
+        check_rows(rows, env.spec, steps_taken, self._first_slot)
+        self.position = _last(rows), carry
         for purpose, spent in (("act", acting), ("simulate", time.perf_counter() - began - acting)):
             self.seconds[purpose] = self.seconds.get(purpose, 0.0) + spent
         packed = np.stack(decisions)
         return Trajectory(rows, packed[..., :size], packed[..., size:], start)
 
-    def _screen(self, action: Any, rows: Step, index: int) -> Any:
+    def _screen(self, action: Any, rows: Step, index: int, steps_taken: int) -> Any:
         """Keeps from the env any action that came of a bad observation, an empty mask or broken weights."""
         acts = rows.active[index] & (rows.first[index] | ~(rows.terminated[index] | rows.truncated[index]))
         if self.env.spec.masked:
-            check_mask(
-                rows.obs[ACTION_MASK][index][acts], self.env.spec, np.flatnonzero(acts), self.steps_taken + index
-            )
+            slots = self._first_slot + np.flatnonzero(acts)
+            check_mask(rows.obs[ACTION_MASK][index][acts], self.env.spec, slots, steps_taken + index)
         if not np.isfinite(action[acts]).all():
-            check_rows(jax.tree.map(lambda x: x[: index + 1], rows), self.env.spec, self.steps_taken)
+            check_rows(jax.tree.map(lambda x: x[: index + 1], rows), self.env.spec, steps_taken, self._first_slot)
             raise CanterError(DIVERGED)
         return np.where(np.isfinite(action), action, 0)
+
+
+def _last(rows: Step) -> Step:
+    return jax.tree.map(lambda x: x[-1], rows._replace(info={}))
 
 
 def _write(rows: Step, index: int, step: Step) -> None:
@@ -107,7 +108,7 @@ def check_mask(mask: Any, spec: Spec, slots: Any, step: int | None = None) -> No
         raise CanterError(f"The action mask of {where} allows no action. Every live step needs a legal one.")
 
 
-def check_rows(rows: Step, spec: Spec, steps_taken: int) -> None:
+def check_rows(rows: Step, spec: Spec, steps_taken: int, first_slot: int) -> None:
     """Refuses the earliest reward that is not finite, or observation that is outside its space."""
     flow = transitions(rows)
     arrived = np.concatenate([np.zeros_like(rows.first[:1]), flow.valid])
@@ -122,13 +123,8 @@ def check_rows(rows: Step, spec: Spec, steps_taken: int) -> None:
     for name, bad, value, used in fields:
         if bad.any() and len(places := np.argwhere(bad.reshape(*used.shape, -1) & used[..., None])):
             row, slot, element = places[0]
-            faults.append(
-                (
-                    row,
-                    f"The env gave the {name} {value[row, slot].flat[element]} in slot {slot} at step "
-                    f"{steps_taken + row}",
-                )
-            )
+            place = f"in slot {first_slot + slot} at step {steps_taken + row}"
+            faults.append((row, f"The env gave the {name} {value[row, slot].flat[element]} {place}"))
     if faults:
         raise CanterError(
             f"{min(faults)[1]}. Nothing was learned from it. "

@@ -1,0 +1,20 @@
+"""Advantage actor-critic (Mnih et al., 2016): one gradient step on each short rollout."""
+
+from typing import Literal
+
+from canter.agents.base import Metrics
+from canter.agents.policy_gradient import PolicyGradient
+from canter.agents.samples import Samples
+from canter.core.settings import Positive
+from canter.core.types import Array
+
+
+class A2C(PolicyGradient):
+    schedule: Literal["constant", "linear", "adaptive"] = "linear"
+    max_grad_norm: Positive | None = 0.5
+
+    def default_batch(self, slots: int) -> tuple[int, int]:
+        return 8, 1
+
+    def policy_loss(self, log_prob: Array, samples: Samples) -> tuple[Array, Metrics]:
+        return -log_prob * self.weighted_advantage(samples), {}

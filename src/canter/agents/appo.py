@@ -1,0 +1,8 @@
+"""Asynchronous PPO (Petrenko et al., 2020): PPO's loss on V-trace's advantages."""
+
+from canter.agents.impala import VTrace
+from canter.agents.ppo import PPO
+
+
+class APPO(VTrace, PPO):
+    pass
