@@ -77,11 +77,8 @@ def train(
     if seeds is not None:
         count = convert(Annotated[int, Between(1, MOST_SEEDS)], seeds, "seeds")
         return train_seeds(wanted, count, resume_if_exists, options)
-    job = (
-        Job(request.resolve(wanted), wanted.out, False)
-        if options.placement.process
-        else request.job(wanted, resume_if_exists)
-    )
+    follows = options.placement.process > 0  # only the first process looks at the folder
+    job = Job(request.resolve(wanted), wanted.out, False) if follows else request.job(wanted, resume_if_exists)
     return launch([job], request.source_of(wanted, job.config), options)[0]
 
 
@@ -130,10 +127,8 @@ def resume(
 
     The other arguments are those of `train`.
     """
-    options, path = (
-        _options(force, callbacks, quiet, devices, coordinator, processes, process_id),
-        Path(run).expanduser(),
-    )
+    options = _options(force, callbacks, quiet, devices, coordinator, processes, process_id)
+    path = Path(run).expanduser()
     folder.require_run(path)
     limits = {"steps": steps, "stop_at_return": stop_at_return, "max_seconds": max_seconds}
     config, source = request.recall(path, limits, set, env, network)
@@ -182,11 +177,8 @@ def evaluate(
         network: The run's network again, if it is your own code.
     """
     runtime.configure_jax()
-    episodes, seed, max_steps = (
-        convert(Count, episodes, "episodes"),
-        convert(Natural, seed, "seed"),
-        convert(Count | None, max_steps, "max_steps"),
-    )
+    episodes, seed = convert(Count, episodes, "episodes"), convert(Natural, seed, "seed")
+    max_steps = convert(Count | None, max_steps, "max_steps")
     policy, checkpoint = load_policy(Path(run).expanduser(), _which(which), network)
     config = build(Config, checkpoint.record["config"])
     own_env = env is None or env == config.env
@@ -198,6 +190,5 @@ def evaluate(
     resources = Resources(usable_cores(), config.env_timeout)
     with contextlib.closing(source.make(min(episodes, evaluation.MOST_ENVS), resources)) as batch:
         mode: Any = "sample" if stochastic else "deterministic"
-        return evaluation.Evaluator(batch, policy, seed, max_steps or config.evaluation.max_steps, mode)(
-            policy, episodes
-        ).summary()
+        evaluator = evaluation.Evaluator(batch, policy, seed, max_steps or config.evaluation.max_steps, mode)
+        return evaluator(policy, episodes).summary()

@@ -16,19 +16,8 @@ from canter.experiment.config import Config
 
 MISTAKE, MISSED_RETURN = 2, 3
 
-_TRAIN_FLAGS = (
-    "algo",
-    "preset",
-    "steps",
-    "seed",
-    "num_envs",
-    "sim",
-    "stop_at_return",
-    "max_seconds",
-    "init_from",
-    "init_std",
-    "threads",
-)
+_LIMITS = ("steps", "stop_at_return", "max_seconds")
+_TRAIN_FLAGS = ("algo", "preset", *_LIMITS, "seed", "num_envs", "sim", "init_from", "init_std", "threads")
 _SPREAD = ("devices", "coordinator", "processes", "process_id")
 _SWITCHES = ("debug", "resume_if_exists", "force", "quiet", "json", "stochastic")
 _HELP = {
@@ -61,7 +50,7 @@ _COMMANDS: dict[str, tuple[str, tuple[str, str] | None, tuple[str, ...]]] = {
     "resume": (
         "Go on with a run; --steps is the new total.",
         _RUN,
-        ("steps", "stop_at_return", "max_seconds", "env", "network", "set", "force", "quiet", *_SPREAD),
+        (*_LIMITS, "env", "network", "set", "force", "quiet", *_SPREAD),
     ),
     "eval": (
         "Score a run's policy.",
@@ -89,10 +78,8 @@ def _flag(name: str) -> str:
 def _parse(arguments: Sequence[str] | None) -> dict[str, Any]:
     parser = _Parser(prog="canter", description="Train reinforcement-learning policies, quickly.")
     parser.add_argument("--version", action="version", version=f"canter {canter.__version__}")
-    commands, texts = (
-        parser.add_subparsers(dest="command", metavar="COMMAND", required=True),
-        field_docs(Config) | _HELP,
-    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    texts = field_docs(Config) | _HELP
     for name, (purpose, target, flags) in _COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose)
         if target:
@@ -105,11 +92,8 @@ def _parse(arguments: Sequence[str] | None) -> dict[str, Any]:
     known, rest = parser.parse_known_args(arguments)
     for word in rest:
         if word.startswith("-") or "=" not in word or "set" not in known:
-            hint = (
-                suggestion(word.partition("=")[0], map(_flag, _COMMANDS[known.command][2]))
-                if word.startswith("-")
-                else ""
-            )
+            own = map(_flag, _COMMANDS[known.command][2])
+            hint = suggestion(word.partition("=")[0], own) if word.startswith("-") else ""
             raise CanterError(f"Unknown argument '{word}'. {hint or f'See `canter {known.command} --help`.'}")
         known.set.append(word)  # several assignments may follow one --set
     return vars(known)
@@ -166,9 +150,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     if command in ("train", "resume"):
-        return (
-            MISSED_RETURN if any(run.missed_return for run in (result if isinstance(result, list) else [result])) else 0
-        )
+        runs = result if isinstance(result, list) else [result]
+        return MISSED_RETURN if any(run.missed_return for run in runs) else 0
     if as_json:
         print(json.dumps(result))
     else:

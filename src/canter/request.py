@@ -163,6 +163,5 @@ def recall(
     config = build(Config, merge(recorded, {"agent": stored_agent(stored.agent, network)}, changes))
     if config.agent.get("optimizer") == PYTHON_OBJECT:
         raise CanterError("This run's optimiser was a Python function. Pass it again as set={'agent.optimizer': ...}.")
-    return config, find_env(
-        stored_env(config.env) if env is None else env, stored_kwargs(config.env_kwargs, env), config.sim
-    )
+    kwargs = stored_kwargs(config.env_kwargs, env)
+    return config, find_env(stored_env(config.env) if env is None else env, kwargs, config.sim)

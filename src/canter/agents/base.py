@@ -112,12 +112,8 @@ class Agent(Learner):
                 raise CanterError(
                     f"agent.privileged names '{group}', which is not an observation key. {suggestion(group, groups)}"
                 )
-        hidden = (
-            tuple(group for group in PRIVILEGED_GROUPS if group in groups)
-            if self.privileged is None
-            else self.privileged
-        )
-        agent = dataclasses.replace(self, privileged=hidden)
+        by_name = tuple(group for group in PRIVILEGED_GROUPS if group in groups)
+        agent = dataclasses.replace(self, privileged=by_name if self.privileged is None else self.privileged)
         if not agent.actor_leaves(spec):
             raise CanterError("The policy would see no observation. Check the observation space and agent.privileged.")
         if self.reward_clip and self.reward_clip[0] > self.reward_clip[1]:

@@ -1,5 +1,8 @@
 """IMPALA (Espeholt et al., 2018): actor-critic that corrects for a lagging actor with V-trace."""
 
+from collections.abc import Callable
+from typing import Any
+
 from canter.agents.a2c import A2C
 from canter.agents.policy_gradient import PolicyGradient
 from canter.agents.samples import Rollout, Samples
@@ -34,5 +37,5 @@ class VTrace(PolicyGradient):
 
 
 class IMPALA(VTrace, A2C):
-    def default_batch(self, slots: int) -> tuple[int, int]:
-        return 16, 1
+    optimizer: str | Callable[..., Any] = "soap"
+    learning_rate: Positive = 1e-3

@@ -114,12 +114,10 @@ class OffPolicy(Agent):
         return agent
 
     def memory_needs(self, spec: Spec, slots: int) -> dict[str, int]:
-        row = (
-            sum(field.size * field.dtype.itemsize for field in jax.tree.leaves(row_layout(spec))) + 5 * self.prioritized
-        )
-        return super().memory_needs(spec, slots) | {
-            f"replay of {self.capacity:,} rows of {row:,} bytes (agent.capacity)": row * self.capacity
-        }
+        row = sum(field.size * field.dtype.itemsize for field in jax.tree.leaves(row_layout(spec)))
+        row += 5 * self.prioritized  # the priority and its share of the tree
+        replay = f"replay of {self.capacity:,} rows of {row:,} bytes (agent.capacity)"
+        return super().memory_needs(spec, slots) | {replay: row * self.capacity}
 
     def init_learner(self, spec: Spec, slots: int, rng: np.random.Generator) -> OffPolicyState:
         """The state without optimisers and replay."""

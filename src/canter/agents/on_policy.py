@@ -142,10 +142,8 @@ class OnPolicy(Agent):
                 f"agent.minibatch_size is {minibatch:,}, and must be from {length} to {rollout * slots:,}: "
                 f"a rollout holds {slots:,} envs x {rollout:,} steps. Change it, num_envs or agent.rollout."
             )
-        separate = (
-            agent.actor_leaves(spec) != agent.critic_leaves(spec) or self.critic_network or self.critic_learning_rate
-        )
-        if self.shared and separate:
+        privileged = agent.actor_leaves(spec) != agent.critic_leaves(spec)
+        if self.shared and (privileged or self.critic_network or self.critic_learning_rate):
             raise CanterError(
                 "agent.shared gives the actor and the critic one network and optimiser, which rules out privileged "
                 "observations, "

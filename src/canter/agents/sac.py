@@ -57,7 +57,7 @@ def distribution_of(actor: Actor, obs: Observations) -> tuple[Gaussian | Categor
     first = jnp.zeros((1, len(next(iter(obs.values())))), bool)
     features = actor.trunk(Inputs({name: value[None] for name, value in obs.items()}, first), None)
     continuous, discrete = actor.head(features.values[0], obs.get(ACTION_MASK))
-    return continuous or discrete, features.auxiliary_loss[0]  # type: ignore[return-value]
+    return continuous or discrete, features.auxiliary_loss[0]
 
 
 class SquashedPolicy(Policy):

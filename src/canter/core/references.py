@@ -35,9 +35,8 @@ def import_source(source: str) -> ModuleType:
     module = ModuleType(f"_canter_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    exec(
-        compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module)
-    )  # no bytecode cache can hide an edit
+    # Compiled from the source each time, so that no bytecode cache can hide an edit.
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     cloudpickle.register_pickle_by_value(module)
     return module
 

@@ -37,7 +37,8 @@ class Simulator:
             *convert_spaces(env.observation_space, env.action_space, False), time_limit=env.max_episode_steps
         )
         # Jitted, so that each is traced once however many programs use it.
-        self._reset_one, self._step_one = jax.jit(self._start), jax.jit(self._advance)
+        self._reset_all = jax.vmap(jax.jit(self._start))
+        self._step_all = jax.vmap(jax.jit(self._advance), (0, 0, 0, None))
         self.compiled_reset, self.compiled_step = jax.jit(self.reset), jax.jit(self.step)
 
     def _observe(self, obs: Any) -> dict[str, Array]:
@@ -69,20 +70,17 @@ class Simulator:
         return after, self._observe(obs), *scalars
 
     def reset(self, keys: Array) -> tuple[Simulation, Step]:
-        state, obs = jax.vmap(self._reset_one)(keys)
+        state, obs = self._reset_all(keys)
         no, zero = jnp.zeros(len(keys), bool), jnp.zeros(len(keys))
         action = self.spec.codec.decode(jnp.zeros((len(keys), self.spec.codec.size)), jnp)
-        metrics = jax.eval_shape(jax.vmap(self._step_one, (0, 0, 0, None)), state, action, keys, jnp.float32(0))[-1]
+        metrics = jax.eval_shape(self._step_all, state, action, keys, jnp.float32(0))[-1]
         info = dict.fromkeys([*metrics, _FAULT], zero)
-        return Simulation(state, jnp.zeros(len(keys), jnp.int32), no), Step(
-            jax.tree.map(_finite, obs), zero, no, no, ~no, ~no, None, info
-        )
+        row = Step(jax.tree.map(_finite, obs), zero, no, no, ~no, ~no, None, info)
+        return Simulation(state, jnp.zeros(len(keys), jnp.int32), no), row
 
     def step(self, simulation: Simulation, action: Arrays, keys: Array, progress: Array) -> tuple[Simulation, Step]:
         """A slot either steps or resets, so one key serves for both."""
-        state, obs, reward, terminated, truncated, metrics = jax.vmap(self._step_one, (0, 0, 0, None))(
-            simulation.state, action, keys, progress
-        )
+        state, obs, reward, terminated, truncated, metrics = self._step_all(simulation.state, action, keys, progress)
         age, terminated = simulation.age + 1, terminated > 0
         truncated = (truncated > 0) | (age >= (self.spec.time_limit or 2**31 - 1))
         wrong = [~jnp.isfinite(reward)]
@@ -94,9 +92,7 @@ class Simulator:
         first = simulation.ended | (fault > 0)
 
         def restart() -> Any:
-            return jax.tree.map(
-                lambda fresh, old: select(first, fresh, old), jax.vmap(self._reset_one)(keys), (state, obs)
-            )
+            return jax.tree.map(lambda fresh, old: select(first, fresh, old), self._reset_all(keys), (state, obs))
 
         state, obs = jax.lax.cond(first.any(), restart, lambda: (state, obs))
         terminated, truncated = terminated & ~first, truncated & ~first

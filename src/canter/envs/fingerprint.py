@@ -31,11 +31,8 @@ def _file_of(module: ModuleType | None) -> Path | None:
 def _is_users(module: ModuleType) -> bool:
     package = module.__name__.partition(".")[0]
     path = _file_of(module)
-    return (
-        path is not None
-        and package not in {"canter", *sys.stdlib_module_names}
-        and not _LIBRARY_FOLDERS & set(path.parts)
-    )
+    is_library = package in {"canter", *sys.stdlib_module_names}
+    return path is not None and not is_library and not _LIBRARY_FOLDERS & set(path.parts)
 
 
 def _compiled(code: Any) -> Any:
@@ -61,10 +58,9 @@ def code_fingerprint(definitions: Iterable[Any]) -> dict[str, str]:
         bases = definition.__mro__ if inspect.isclass(definition) else [definition]
         for index, item in enumerate(bases):
             module = sys.modules.get(getattr(item, "__module__", ""))
-            if module and (
-                _is_users(module)
-                or (not index and _file_of(module) and not module.__name__.startswith(("canter.", "gymnasium.")))
-            ):
+            # Of installed code only the class itself counts, and not if it is one that any upgrade would touch.
+            counts = not index and not getattr(item, "__module__", "").startswith(("canter.", "gymnasium."))
+            if module and (_is_users(module) or (counts and _file_of(module))):
                 modules.append(module)
             elif getattr(item, "__module__", None) == "__main__":  # a notebook has no file
                 members = vars(item).items() if inspect.isclass(item) else [("", item)]
@@ -106,9 +102,7 @@ def model_fingerprint(path: Path) -> dict[str, str]:
     """For an MJCF file, and the files that it includes or loads."""
     import mujoco
 
-    files = (
-        [path, *(Path(name) for name in mujoco.mju_getXMLDependencies(str(path)))] if path.suffix == ".xml" else [path]
-    )
+    files = [path, *map(Path, mujoco.mju_getXMLDependencies(str(path)) if path.suffix == ".xml" else ())]
     return {
         f"the model file {file.name}": _digest(file.read_bytes().replace(b"\r\n", b"\n"))
         for file in files

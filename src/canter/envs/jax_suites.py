@@ -48,14 +48,8 @@ class StateEnv(JaxEnv):
 
     def step(self, state: Any, action: Array, key: Array) -> Any:
         state = self.env.step(state, action)
-        return (
-            state,
-            state.obs,
-            state.reward,
-            state.done,
-            False,
-            {name: value for name, value in state.metrics.items() if not np.ndim(value)},
-        )
+        scalars = {name: value for name, value in state.metrics.items() if not np.ndim(value)}
+        return state, state.obs, state.reward, state.done, False, scalars
 
 
 def brax(name: str, *, backend: str = "spring", max_episode_steps: int = 1000, **kwargs: Any) -> JaxEnv:

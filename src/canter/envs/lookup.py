@@ -19,23 +19,22 @@ from canter.envs.mujoco.task import MujocoTask
 from canter.envs.source import EnvSource, adapt
 from canter.envs.tensors import steps_tensors
 
+_BUILT = (MujocoTask, JaxEnv, HostEnv, gymnasium.Env, gymnasium.vector.VectorEnv)
+
 
 def find_env(env: Any, kwargs: Mapping[str, Any], sim: str | None) -> EnvSource:
     """The source for an id, a reference, a class, a factory or an instance."""
     if isinstance(env, str):
         where, _, name = env.rpartition(":")
         module = import_source(where) if where else None
-        if module is None or (
-            not hasattr(module, name) and (name in gymnasium.registry or not name.replace(".", "").isidentifier())
-        ):
+        is_id = name in gymnasium.registry or not name.replace(".", "").isidentifier()
+        if module is None or (is_id and not hasattr(module, name)):  # Gymnasium's `module:Id` registers, then makes
             source = _from_id(name, env, kwargs, sim)
             return dataclasses.replace(source, fingerprint={**source.fingerprint, "the env's id": name})
         reference = f"{module.__file__}:{name}" if where.endswith(".py") else env
         source = _from_callable(attribute(module, name, where), kwargs, sim)
         return dataclasses.replace(source, name=name, reference=reference)
-    if isinstance(env, MujocoTask | JaxEnv | HostEnv | gymnasium.Env | gymnasium.vector.VectorEnv) or steps_tensors(
-        env
-    ):
+    if isinstance(env, _BUILT) or steps_tensors(env):
         if kwargs:
             raise CanterError(
                 "env_kwargs cannot change an env that is already built. Pass its class or a factory instead."

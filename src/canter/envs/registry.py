@@ -58,9 +58,7 @@ def locate(name: str, sim: str | None) -> tuple[str, EnvSpec | None]:
     """The simulator for an id, by default the fastest that runs that very task, and Gymnasium's entry for it."""
     if sim is not None and sim not in SIMULATORS:
         raise CanterError(f"Unknown simulator '{sim}'. {suggestion(sim, SIMULATORS)}")
-    if suite := next(
-        (suite for suite in _JAX_SUITES if sim == suite or (not sim and name.startswith(f"{suite}/"))), None
-    ):
+    if (suite := sim or name.partition("/")[0]) in _JAX_SUITES:
         _require(SIMULATORS[suite][0], suite, name)
         return suite, None
     for pattern, (package, extra) in _PLUGINS.items():

@@ -50,9 +50,8 @@ def describe(env: Env) -> Spec:
     limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
     rewards = int(np.prod(getattr(find(env, "reward_space"), "shape", ())))
     spec = Spec(observation, action, rewards, min(limits, default=None))
-    if type(env) is gymnasium.wrappers.FrameStackObservation and isinstance(
-        env.observation_space, gymnasium.spaces.Box
-    ):
+    is_box = isinstance(env.observation_space, gymnasium.spaces.Box)
+    if type(env) is gymnasium.wrappers.FrameStackObservation and is_box:
         repeats = env.padding_type == "reset"
         if not spec.masked and (repeats or not np.any(env.padding_value)):
             return dataclasses.replace(spec, frame_stack=env.stack_size, zero_padded=not repeats)
@@ -104,16 +103,10 @@ class SerialEnv(HostEnv):
 
     def step(self, action: Arrays) -> Step:
         count, first, space = self.num_envs, self._ended, self.spec.action
-        actions = (
-            [space.nest({name: part[slot] for name, part in action.items()}) for slot in range(count)]
-            if space.leaves[0].path
-            else action["obs"]
-        )
-        rewards, terminated, truncated = (
-            np.zeros((count, self.spec.reward_size)),
-            np.zeros(count, bool),
-            np.zeros(count, bool),
-        )
+        actions: Any = action.get("obs")
+        if space.leaves[0].path:
+            actions = [space.nest({name: part[slot] for name, part in action.items()}) for slot in range(count)]
+        rewards, (terminated, truncated) = np.zeros((count, self.spec.reward_size)), np.zeros((2, count), bool)
         metrics: Arrays = {SCORE: np.zeros(count), GAME_OVER: np.zeros(count)} if self._recorders[0] else {}
         for slot, env in enumerate(self.envs):
             try:
@@ -156,10 +149,8 @@ class SerialEnv(HostEnv):
             for name, value in own.items():
                 metrics.setdefault(name, np.zeros(self.num_envs))[slot] = value
         if recorder := self._recorders[slot]:
-            metrics[SCORE][slot], metrics[GAME_OVER][slot] = (
-                recorder.episode_returns - self._scores[slot],
-                recorder._stats_key in info,
-            )
+            metrics[SCORE][slot] = recorder.episode_returns - self._scores[slot]
+            metrics[GAME_OVER][slot] = recorder._stats_key in info
             self._scores[slot] = 0 if metrics[GAME_OVER][slot] or truncated else recorder.episode_returns
 
     def set_progress(self, progress: float) -> None:

@@ -168,11 +168,7 @@ def _workers_pay(trial: SerialEnv, create: Callable[[], Any], count: int, resour
         return False
     codec, step, seconds = trial.spec.codec, trial.reset(0), []
     for _ in range(3):
-        legal = (
-            np.split(step.obs[ACTION_MASK][0], np.cumsum(codec.counts)[:-1])
-            if trial.spec.masked
-            else np.ones((len(codec.counts), 1))
-        )
+        legal = np.split(step.obs.get(ACTION_MASK, np.ones((1, sum(codec.counts))))[0], np.cumsum(codec.counts))[:-1]
         action = codec.decode(np.array([[0.0] * codec.continuous + [mask.argmax() for mask in legal]]))
         began = time.perf_counter()
         step = trial.step(action)

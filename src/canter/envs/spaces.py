@@ -28,29 +28,16 @@ def _leaves(space: Any, path: tuple[str | int, ...], is_action: bool) -> Iterato
             raise CanterError(
                 f"{space} has more than {LARGEST_CHOICE:,} values, which is too many to encode one by one. Use a Box."
             )
-        yield Leaf(
-            path,
-            space.shape or (),
-            np.dtype(space.dtype).name,
-            True,
-            flat(space.start, int),
-            flat(space.start + counts - 1, int),
-        )
-    elif isinstance(space, spaces.MultiBinary):
-        yield (
-            Leaf(path, space.shape, "int8", True, flat(0, int), flat(1, int))
-            if is_action
-            else Leaf(path, space.shape, "int8")
-        )
+        low, high = flat(space.start, int), flat(space.start + counts - 1, int)
+        yield Leaf(path, space.shape or (), np.dtype(space.dtype).name, True, low, high)
+    elif isinstance(space, spaces.MultiBinary):  # as an observation it needs no one-hot encoding
+        yield Leaf(path, space.shape, "int8", is_action, *((flat(0, int), flat(1, int)) if is_action else ()))
     elif isinstance(space, spaces.Box):
         bounds = (flat(space.low, float), flat(space.high, float)) if is_action else ()
         yield Leaf(path, tuple(map(int, space.shape)), np.dtype(space.dtype).name, False, *bounds)
     else:
-        where = (
-            ("action" if is_action else "observation")
-            + " space"
-            + (f" at '{'/'.join(map(str, path))}'" if path else "")
-        )
+        place = f" at '{'/'.join(map(str, path))}'" if path else ""
+        where = f"{'action' if is_action else 'observation'} space{place}"
         raise CanterError(
             f"The {where} is {space!r}. Canter takes Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Dict and "
             "Tuple."
@@ -88,11 +75,10 @@ def flat_mask(mask: Any, leaf: Leaf, batch: tuple[int, ...] = ()) -> Any:
     """A mask, which may come in parts for several choices, as one array."""
     if mask is None:
         raise CanterError("The action mask is missing. An env that gives one must give it at every step.")
-    parts = (
-        [mask[key] for key in sorted(mask)] if isinstance(mask, Mapping) else mask if isinstance(mask, tuple) else None
-    )
-    if parts is not None:
-        mask = np.concatenate([np.reshape(flat, (*batch, -1)) for flat in parts], -1)
+    if isinstance(mask, Mapping):
+        mask = tuple(mask[key] for key in sorted(mask))
+    if isinstance(mask, tuple):
+        mask = np.concatenate([np.reshape(flat, (*batch, -1)) for flat in mask], -1)
     if np.size(mask) != leaf.size * np.prod(batch, dtype=int):
         raise CanterError(
             f"The action mask has the shape {np.shape(mask)}, where the action space calls for {batch + leaf.shape}."

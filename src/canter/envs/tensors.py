@@ -30,11 +30,9 @@ def _to_numpy(value: Any) -> Any:
 def _space_of(obs: Any) -> spaces.Space[Any]:
     if isinstance(obs, Mapping):
         return spaces.Dict({name: _space_of(part) for name, part in obs.items()})
-    return (
-        spaces.Box(0, 255, obs.shape[1:], np.uint8)
-        if obs.dtype == np.uint8
-        else spaces.Box(-np.inf, np.inf, obs.shape[1:])
-    )
+    if obs.dtype == np.uint8:
+        return spaces.Box(0, 255, obs.shape[1:], np.uint8)
+    return spaces.Box(-np.inf, np.inf, obs.shape[1:])
 
 
 class TensorEnv(HostEnv):

@@ -44,9 +44,8 @@ class VectorAdapter(HostEnv):
     def _read(self, obs: Any, info: Mapping[str, Any]) -> Arrays:
         batch, flat = (self.num_envs,), {}
         for leaf in self.spec.observation.leaves:
-            flat[leaf.name] = (
-                flat_mask(self._mask(obs, info), leaf, batch) if leaf.name == ACTION_MASK else leaf.pick(obs, batch)
-            )
+            is_mask = leaf.name == ACTION_MASK
+            flat[leaf.name] = flat_mask(self._mask(obs, info), leaf, batch) if is_mask else leaf.pick(obs, batch)
         return flat
 
     def _mask(self, obs: Any, info: Mapping[str, Any]) -> Any:
@@ -109,9 +108,8 @@ class VectorAdapter(HostEnv):
             if leaf.name != ACTION_MASK:
                 final[leaf.name] = np.zeros((self.num_envs, *leaf.shape), leaf.storage)
                 by_slot = getattr(given, "dtype", None) == np.dtype(object)
-                final[leaf.name][ended] = (
-                    [leaf.pick(obs) for obs in given[ended]] if by_slot else leaf.pick(given, None)[ended]
-                )
+                last = [leaf.pick(obs) for obs in given[ended]] if by_slot else leaf.pick(given, None)[ended]
+                final[leaf.name][ended] = last
         return final
 
     def close(self) -> None:

@@ -83,20 +83,9 @@ class Config:
 
 
 FREE_KEYS = (
-    *(
-        "steps",
-        "stop_at_return",
-        "max_seconds",
-        "threads",
-        "overlap",
-        "max_lag",
-        "log_every",
-        "env_timeout",
-        "preset",
-        "init_from",
-        "init_std",
-        "env",
-    ),
-    *("checkpoint.", "versions.", "evaluation.every", "evaluation.budget"),
+    *("steps", "stop_at_return", "max_seconds"),
+    *("threads", "overlap", "max_lag", "env_timeout"),
+    *("log_every", "checkpoint.", "evaluation.every", "evaluation.budget"),
+    *("env", "preset", "init_from", "init_std", "versions."),
 )
 """What a run may change on resuming and still be the same run. The env is compared by its fingerprint instead."""

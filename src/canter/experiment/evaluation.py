@@ -8,7 +8,7 @@ import numpy as np
 
 from canter.core.agent import Mode, Policy
 from canter.core.errors import CanterError
-from canter.core.spaces import Spec
+from canter.core.spaces import Leaf, Spec
 from canter.core.types import HostEnv
 from canter.envs.source import EnvSource, Resources
 from canter.experiment.config import Config
@@ -40,19 +40,12 @@ class Scores(NamedTuple):
 
 
 def require_same_spaces(trained: Spec, offered: Spec) -> None:
+    def describe(leaf: Leaf) -> str:
+        return f"{leaf.name} {leaf.shape}" + (f" from {list(leaf.low)} to {list(leaf.high)}" if leaf.low else "")
+
     for side in ("observation", "action"):
-        leaves = [
-            [(leaf.name, leaf.shape, leaf.discrete, leaf.low, leaf.high) for leaf in getattr(spec, side).leaves]
-            for spec in (trained, offered)
-        ]
-        if leaves[0] != leaves[1]:
-            was, now = (
-                "; ".join(
-                    f"{name} {shape}" + (f" from {list(low)} to {list(high)}" if low else "")
-                    for name, shape, _, low, high in each
-                )
-                for each in leaves
-            )
+        was, now = ("; ".join(map(describe, getattr(spec, side).leaves)) for spec in (trained, offered))
+        if was != now:
             raise CanterError(f"The policy was trained on another {side} space than this env's: {was}, against {now}.")
 
 
@@ -64,9 +57,8 @@ class Evaluator:
     ) -> None:
         require_same_spaces(policy.spec, env.spec)
         self.env, self.seed = env, seed
-        self.cap = max_steps or (
-            2 * env.spec.time_limit if env.spec.time_limit else DEFAULT_CAP
-        )  # lives add reset steps
+        # The env ends its own episodes in time. The doubling leaves room for the reset steps between lives.
+        self.cap = max_steps or 2 * (env.spec.time_limit or 0) or DEFAULT_CAP
         self.collector = Collector(env, Actor(policy, mode))
         env.set_progress(1.0)
 

@@ -38,11 +38,8 @@ def require_unused(path: Path) -> None:
             f"Go on with `canter resume {path}` or --resume-if-exists, or choose another --out."
         )
     if path.exists():
-        entries = (
-            [entry for entry in path.iterdir() if entry.name not in (LOCK, CONFIG + files.TEMPORARY)]
-            if path.is_dir()
-            else [path]
-        )
+        entries = path.iterdir() if path.is_dir() else [path]
+        entries = [entry for entry in entries if entry.name not in (LOCK, CONFIG + files.TEMPORARY)]
         if any(entry.name != CHECKPOINTS or not entry.is_dir() or any(entry.iterdir()) for entry in entries):
             raise CanterError(f"{path} exists and is not an empty folder. Choose another --out.")
 
@@ -71,10 +68,8 @@ def locked(path: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise CanterError(f"Another process is training in {path}. Stop it first, or choose another --out.") from None
     try:
-        for leftover in [
-            *(path / CHECKPOINTS).rglob(f"*{files.TEMPORARY}"),
-            *(files.temporary(path / name) for name in (CONFIG, STATUS)),
-        ]:
+        drafts = [files.temporary(path / name) for name in (CONFIG, STATUS)]
+        for leftover in [*drafts, *(path / CHECKPOINTS).rglob(f"*{files.TEMPORARY}")]:
             files.remove(leftover)
         yield
     finally:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from canter.core.agent import State
 from canter.core.errors import CanterError
 from canter.core.settings import PYTHON_OBJECT, to_data
 from canter.envs.device import DeviceBatch
@@ -82,9 +83,8 @@ def launch(jobs: Sequence[Job], source: EnvSource, options: Options) -> list[Run
         plans = [stack.enter_context(make_plan(job.config, source, placement)) for job in jobs]
         runners = []
         for job, plan in zip(jobs, plans, strict=True):
-            inherit = not (
-                placement.process or (job.resuming and job.path and checkpoints.listing(job.path, checkpoints.LATEST))
-            )
+            has_weights = job.resuming and job.path and checkpoints.listing(job.path, checkpoints.LATEST)
+            inherit = not (has_weights or placement.process)
             runners.append(
                 stack.enter_context(contextlib.closing(make_runner(plan, placement, inherit, len(jobs) > 1)))
             )
@@ -136,9 +136,8 @@ def _opened(job: Job, plan: Plan, runner: Runner, options: Options, peers: int) 
             folder.write_config(path, to_data(plan.config))
             yield training
     except OSError as error:
-        in_folder = error.filename is not None and (
-            Path(error.filename).is_relative_to(path) or path.is_relative_to(error.filename)
-        )
+        named = Path(error.filename or "?")
+        in_folder = named.is_relative_to(path) or path.is_relative_to(named)
         if not (in_folder or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
             raise
         resumable = f"Earlier checkpoints are safe: fix that, then run `canter resume {path}`."
@@ -166,16 +165,11 @@ def _drive(trainings: Sequence[Training], options: Options, stop: StopRequest) -
 
 def _share_state(runner: Runner) -> None:
     """Only the first process reads the run folder, so the hosts need no common file system."""
-    if runner.placement.processes > 1:
-        runner.iteration, runner.env_steps = (
-            runner.placement.exchange(runner.iteration, runner.env_steps)[0].astype(int).tolist()
-        )
-        state = runner.state
-        runner.state = (
-            runner.placement.broadcast(state)
-            if runner.iteration
-            else state._replace(learner=runner.placement.broadcast(state.learner))
-        )
+    placement, state = runner.placement, runner.state
+    if placement.processes > 1:
+        runner.iteration, runner.env_steps = map(int, placement.exchange(runner.iteration, runner.env_steps)[0])
+        replay = placement.broadcast(state.replay) if runner.iteration else state.replay  # a new one is empty anyway
+        runner.state = State(placement.broadcast(state.learner), replay)
         runner.restart_episodes()
 
 
@@ -222,7 +216,6 @@ def _closing_lines(training: Training, is_last: bool) -> str:
         return f"Saved at {steps:,} steps. To go on: canter resume {target}"
     outcome = progress.describe_return(score)
     lines = [f"Finished {steps:,} steps in {training.seconds:,.1f} s, {outcome}. The run is in {training.path}"]
-    lines += [f"It did not reach a return of {config.stop_at_return} over a full window of episodes."] * _missed(
-        training
-    )
+    if _missed(training):
+        lines.append(f"It did not reach a return of {config.stop_at_return} over a full window of episodes.")
     return "\n".join(lines + [f"Next: canter eval {target}"] * is_last)

@@ -73,12 +73,8 @@ class Plan:
         changes = [
             f"{key} was {was.get(key)!r} and is now {now.get(key)!r}" for key in fixed if was.get(key) != now.get(key)
         ]
-        before = record["fingerprint"]
-        return changes + [
-            f"{name} has changed"
-            for name in {**before, **self.fingerprint}
-            if before.get(name) != self.fingerprint.get(name)
-        ]
+        edited = {name for name, _ in record["fingerprint"].items() ^ self.fingerprint.items()}
+        return changes + [f"{name} has changed" for name in sorted(edited)]
 
 
 def _is_free(key: str) -> bool:

@@ -13,7 +13,7 @@ from canter.agents.base import Agent
 from canter.core.agent import Mode, Policy
 from canter.core.errors import CanterError
 from canter.core.references import load_installed_class, load_reference
-from canter.core.settings import PYTHON_OBJECT, build, merge
+from canter.core.settings import PYTHON_OBJECT, build, flatten, merge
 from canter.core.spaces import ACTION_MASK, Spec
 from canter.core.trees import from_named
 from canter.envs.spaces import flat_mask
@@ -81,15 +81,14 @@ class TrainedPolicy:
             first |= np.asarray(episode_start, bool).reshape(-1)
         if reward is None and getattr(self.module, "feedback", False) and not first.all():
             raise CanterError("This policy is fed the last reward. Pass it as reward=.")
-        rewards = np.zeros((count, spec.reward_size), np.float32) + np.reshape(
-            0 if reward is None else reward, (-1, 1 if reward is None else spec.reward_size)
-        )
+        rewards = np.zeros((count, spec.reward_size), np.float32)
+        if reward is not None:
+            rewards[:] = np.reshape(reward, (-1, spec.reward_size))
         key = np.zeros(2, np.uint32) if deterministic else draw_keys(self.rng, 1)[0]
-        carry, decision = actor(self._weights, carry, obs, first, rewards.astype(np.float32), key)
+        carry, decision = actor(self._weights, carry, obs, first, rewards, key)
         action = actor.codec.decode(decision[:, : actor.codec.size])
-        return spec.action.nest(
-            action if batch else {name: part[0] for name, part in action.items()}
-        ), None if carry is None else np.array(carry)
+        action = action if batch else {name: part[0] for name, part in action.items()}
+        return spec.action.nest(action), None if carry is None else np.array(carry)
 
     def _read(self, leaf: Any, observation: Any, masks: Any, batch: tuple[int, ...]) -> Any:
         if leaf.name == ACTION_MASK:
@@ -118,11 +117,7 @@ class TrainedPolicy:
 def build_agent(algo: str, settings: Mapping[str, Any]) -> Agent:
     """An agent from settings that the user gave, so any reference to their network is followed."""
     for name in NETWORKS:
-        if (
-            isinstance(network := settings.get(name), Mapping)
-            and isinstance(custom := network.get("custom"), str)
-            and custom.lower() != "none"
-        ):
+        if isinstance(custom := flatten(settings).get(f"{name}.custom"), str) and custom.lower() != "none":
             settings = merge(settings, {f"{name}.custom": load_reference(custom)})
     kind = agent_class(algo)
     for key in settings.keys() - setting_names(algo):

@@ -15,9 +15,8 @@ def describe_return(score: float | None) -> str:
 
 
 def describe(row: Row) -> str:
-    return (
-        f"{row['env_steps']:,} steps  {describe_return(row['episode_return'])}  {row['steps_per_second']:,.0f} steps/s"
-    )
+    score = describe_return(row["episode_return"])
+    return f"{row['env_steps']:,} steps  {score}  {row['steps_per_second']:,.0f} steps/s"
 
 
 @contextlib.contextmanager
@@ -37,13 +36,8 @@ def display(done: int, total: int) -> Iterator[Callable[[Row], None]]:
 
     from rich import progress
 
-    columns = (
-        progress.BarColumn(None),
-        progress.TaskProgressColumn(),
-        progress.TextColumn("{task.description}", markup=False),
-    )
-    with progress.Progress(
-        *columns, progress.TimeRemainingColumn(), refresh_per_second=4, transient=True, expand=True
-    ) as bar:
+    text = progress.TextColumn("{task.description}", markup=False)
+    columns = progress.BarColumn(None), progress.TaskProgressColumn(), text, progress.TimeRemainingColumn()
+    with progress.Progress(*columns, refresh_per_second=4, transient=True, expand=True) as bar:
         task = bar.add_task("compiling", total=total, completed=done)
         yield lambda row: bar.update(task, completed=row["env_steps"], description=describe(row))

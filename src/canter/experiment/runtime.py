@@ -42,9 +42,8 @@ def notice_unused_gpu() -> None:
 
 def _lists_gpu() -> bool:
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        return subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=5, check=False).stdout.startswith(
-            b"GPU"
-        )
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=5, check=False)
+        return listing.stdout.startswith(b"GPU")
     return False
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import dataclasses
 import functools
 import re
@@ -119,12 +120,9 @@ class Saver:
     def _drop_unlisted_segments(self) -> None:
         listed = set()
         for path in checkpoints.listing(self.run, LATEST):
-            try:
-                listed |= {
-                    self._segment_path(entry["number"]) for entry in Checkpoint.open(path).record.get("segments", ())
-                }
-            except DamagedError:
-                continue
+            with contextlib.suppress(DamagedError):
+                entries = Checkpoint.open(path).record.get("segments", ())
+                listed |= {self._segment_path(entry["number"]) for entry in entries}
         for path in self._replay_folder.glob("*.safetensors"):
             if path not in listed and re.fullmatch(r"\d+", path.stem):
                 path.unlink()

@@ -56,9 +56,9 @@ class Convolution(eqx.Module):
         """uint8 pixels are scaled to `dtype` from 0 to 1, as late as possible, since bytes are cheaper to move."""
 
         def as_numbers(x: Array) -> Array:
-            return (
-                jax.lax.optimization_barrier(x).astype(dtype) * (1 / 255) if x.dtype == jnp.uint8 else x.astype(dtype)
-            )
+            if x.dtype != jnp.uint8:
+                return x.astype(dtype)
+            return jax.lax.optimization_barrier(x).astype(dtype) * (1 / 255)
 
         if self.padded:
             x = jnp.pad(x, [(0, 0), *((size // 2, size // 2) for size in self.kernel), (0, 0)])
@@ -146,21 +146,17 @@ class ConvNet(eqx.Module):
                 )
         self.stages = tuple(stages)
         self.size = 2 * channels if settings.spatial_softmax else {"nature": 512, "small": 128}.get(kind, 256)
-        self.dense = (
-            None
-            if settings.spatial_softmax
-            else Linear.create(height * width * channels, self.size, rng, settings.init)
-        )
+        flat = height * width * channels
+        self.dense = None if settings.spatial_softmax else Linear.create(flat, self.size, rng, settings.init)
 
     def _convolve(self, observations: Array, saves_patches: bool = True) -> Array:
         def apply(index: int, stage: Convolution | ResidualStage, x: Array) -> Array:
             return stage(jax.nn.relu(x) if index and isinstance(stage, Convolution) else x, self.precision)
 
+        run = apply if saves_patches else jax.checkpoint(apply, prevent_cse=False, static_argnums=(0,))
         x = _arrange(observations, self.leaf)
         for index, stage in enumerate(self.stages):
-            x = (apply if saves_patches else jax.checkpoint(apply, prevent_cse=False, static_argnums=(0,)))(
-                index, stage, x
-            )
+            x = run(index, stage, x)
         return x
 
     def __call__(self, observations: Array) -> Array:

@@ -58,9 +58,8 @@ class Linear(eqx.Module, Dense):
         # One matrix product however many batch axes there are: gradients then need no transposes.
         rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
         transposes = len(rows) > 256 and jax.__version_info__ < (0, 11) and jax.default_backend() == "cpu"
-        outputs = (_product if transposes else jnp.dot)(rows, self.weight.astype(x.dtype)) + self.bias.astype(x.dtype)[
-            None
-        ]
+        weight, bias = self.weight.astype(x.dtype), self.bias.astype(x.dtype)
+        outputs = (_product if transposes else jnp.dot)(rows, weight) + bias[None]
         return outputs.reshape(*x.shape[:-1], len(self.bias))
 
 

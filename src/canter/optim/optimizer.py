@@ -25,10 +25,8 @@ def factories() -> dict[str, Factory]:
         if inspect.isfunction(function)
         and "learning_rate" in function.__code__.co_varnames[: function.__code__.co_argcount]
     }
-    return {name: function for name, function in found.items() if not name.startswith("scale_by")} | {
-        "soap": soap,
-        "kfac": kfac,
-    }
+    whole = {name: function for name, function in found.items() if not name.startswith("scale_by")}
+    return whole | {"soap": soap, "kfac": kfac}
 
 
 class Optimizer(NamedTuple):

@@ -119,9 +119,8 @@ class Replay(eqx.Module):
             orphans = self.index(slots[None], positions[-1:] + jnp.arange(1, frames)[:, None])
             rows = rows._replace(valid=rows.valid.at[orphans].set(False))
             index, valid = jnp.concatenate([index, orphans]), jnp.concatenate([valid, jnp.zeros(orphans.shape, bool)])
-        tree = self.priorities and self.priorities.set(
-            index.ravel(), jnp.where(valid.ravel(), self.priorities.largest, 0.0)
-        )
+        if (tree := self.priorities) is not None:
+            tree = tree.set(index.ravel(), jnp.where(valid.ravel(), tree.largest, 0.0))
         return dataclasses.replace(self, rows=rows, head=positions[-1], priorities=tree)
 
     def sample(self, key: Array, size: int, recency: Array = 0.0, importance: Array = 1.0) -> tuple[Array, Array]:

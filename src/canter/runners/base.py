@@ -132,9 +132,8 @@ class Runner(abc.ABC):
 
     def restore(self, saved: Arrays) -> bool:
         """Takes back what `save` gave. Returns whether episodes go on where they were; if not, they need a restart."""
-        self.iteration, self.env_steps, self.window.count = (
-            int(saved[name]) for name in ("iteration", "env_steps", "episodes")
-        )
+        self.iteration, self.env_steps = int(saved["iteration"]), int(saved["env_steps"])
+        self.window.count = int(saved["episodes"])
         self.window.filled, self.window.totals = saved["filled"], under("window/", saved)
         self.seconds.update({name: float(value) for name, value in under("seconds/", saved).items()})
         self.counter.running = under("running/", saved)

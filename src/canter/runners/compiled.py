@@ -87,13 +87,7 @@ class CompiledRunner(Runner):
         state, diagnostics = agent.learn(
             state, Trajectory(steps._replace(info={}), actions, extras, start.carry), clock, keys[0]
         )
-        return (
-            jax.tree.leaves(state),
-            jax.tree.leaves(end),
-            jax.tree.leaves(agent.policy(state)),
-            diagnostics,
-            steps._replace(obs={}),
-        )
+        return *map(jax.tree.leaves, (state, end, agent.policy(state))), diagnostics, steps._replace(obs={})
 
     def inputs(self, progress: float) -> tuple[Array, Clock, Array]:
         return self._coefficients, self._clock(progress), self._keys(1 + 2 * self.agent.horizon)

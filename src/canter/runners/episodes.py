@@ -33,11 +33,9 @@ class EpisodeCounter:
         own = {f"episode/{name}": value[1:] for name, value in steps.info.items() if name not in (SCORE, GAME_OVER)}
         self.running |= {name: np.zeros(self.slots) for name in (RETURN, LENGTH, *own) if name not in self.running}
         series: Mapping[str, Any] = {RETURN: rewards, LENGTH: 1.0, **own}
-        over = (
-            flow.ended & ((steps.info[GAME_OVER][1:] > 0) | steps.truncated[1:])
-            if GAME_OVER in steps.info
-            else flow.ended
-        )
+        over = flow.ended
+        if GAME_OVER in steps.info:
+            over = over & ((steps.info[GAME_OVER][1:] > 0) | steps.truncated[1:])
         abandoned = steps.first[1:] & ~flow.valid & (steps.first[:-1] | ~(steps.terminated | steps.truncated)[:-1])
 
         busy = np.flatnonzero((over | abandoned).any(0))  # most slots only need their sum

@@ -31,7 +31,7 @@ class GroupedCollector:
     def collect(self, weights: Weights, keys: Array, steps_taken: int = 0) -> Trajectory:
         began = time.perf_counter()
         futures = [
-            self._threads.submit(part.collect, weights, keys + np.uint32([0, index]), steps_taken)
+            self._threads.submit(part.collect, weights, keys + np.array([0, index], np.uint32), steps_taken)
             for index, part in enumerate(self.parts)
         ]
         concurrent.futures.wait(futures)

@@ -38,11 +38,8 @@ class HostRunner(Runner):
     ) -> None:
         super().__init__(env, agent, state, seed, placement)
         actor = Actor(self.policy, "sample")
-        self.collector = (
-            GroupedCollector(env, actor, self.seconds)
-            if isinstance(env, EnvGroups)
-            else Collector(env, actor, self.seconds)
-        )
+        collector: Any = GroupedCollector if isinstance(env, EnvGroups) else Collector
+        self.collector: Collector | GroupedCollector = collector(env, actor, self.seconds)
         self.pending: Trajectory | None = None
         """With `overlap`, the rollout that has been collected but not yet handed to the learner."""
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "canter-learner") if overlap else None

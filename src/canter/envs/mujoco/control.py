@@ -62,9 +62,8 @@ class Arm(GymnasiumTask):
         super().act(action)
 
     def reward(self, action: Action) -> dict[str, Floats]:
-        return (self._before or self.closeness()) | {
-            "reward_ctrl": -self.options.reward_control_weight * squares(action)
-        }
+        effort = self.options.reward_control_weight * squares(action)
+        return (self._before or self.closeness()) | {"reward_ctrl": -effort}
 
     def draw_points(
         self, count: int, low: tuple[float, float], high: tuple[float, float], accept: Callable[[Floats], Flags]

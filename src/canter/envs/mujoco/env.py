@@ -17,6 +17,7 @@ from canter.envs.mujoco.task import Flags, MujocoTask
 
 _DIVERGENCE_WARNINGS = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
 _TOLERATED_DIVERGENCES = 10
+_NUMERIC = np.ndarray | np.number | np.bool_ | int | float
 
 
 class Simulations(mujoco.batch.Batch):  # type: ignore[misc]
@@ -94,9 +95,7 @@ class MujocoEnv(HostEnv):
                         f"{type(task).__name__}.{hook} returned the shape {shape}. "
                         f"For {count} envs it must be {wanted}."
                     )
-        leaves = (
-            Leaf((name,) if name else (), value.shape[1:], value.dtype.name) for name, value in sorted(groups.items())
-        )
+        leaves = [Leaf((name,) if name else (), x.shape[1:], x.dtype.name) for name, x in sorted(groups.items())]
         actions = Leaf((), low.shape, "float32", False, tuple(low.ravel().tolist()), tuple(high.ravel().tolist()))
         return Spec(Space(tuple(leaves)), Space((actions,)), time_limit=task.max_episode_steps)
 
@@ -175,11 +174,10 @@ class MujocoEnv(HostEnv):
         return {"diverged_steps": int(self._counts[1])}
 
     def _task_state(self) -> dict[str, Any]:
-        kinds = (np.ndarray, np.number, np.bool_, int, float)
         return {
             name: value
             for name, value in vars(self.task).items()
-            if isinstance(value, kinds) and np.asarray(value).dtype.kind in "biuf"
+            if isinstance(value, _NUMERIC) and np.asarray(value).dtype.kind in "biuf"
         }
 
     def save(self) -> Arrays:
@@ -221,11 +219,7 @@ class MujocoEnv(HostEnv):
                 self.sim.expand(name)[:] = value
             elif kind == "task" and isinstance(current.get(name), np.ndarray) and current[name].shape == value.shape:
                 _overwrite(current[name], value)
-            elif kind == "task" and (
-                name in current
-                or not hasattr(self.task, name)
-                or isinstance(getattr(self.task, name), int | float | None)
-            ):
+            elif kind == "task" and isinstance(getattr(self.task, name, None), _NUMERIC | None):
                 setattr(self.task, name, value.copy() if value.ndim else value.item())
         return True
 

@@ -16,16 +16,8 @@ from canter.envs.mujoco.task import Floats, Ids, MujocoTask
 
 Action = npt.NDArray[np.float32]
 
-_RENDERING = (
-    "render_mode",
-    "width",
-    "height",
-    "camera_id",
-    "camera_name",
-    "default_camera_config",
-    "max_geom",
-    "visual_options",
-)
+_CAMERA = ("camera_id", "camera_name", "default_camera_config")
+_RENDERING = ("render_mode", "width", "height", "max_geom", "visual_options", *_CAMERA)
 
 
 class GymnasiumTask(MujocoTask):
@@ -61,11 +53,10 @@ class GymnasiumTask(MujocoTask):
     def reset(self, ids: Ids) -> None:
         scale, velocities = self.options.reset_noise_scale, (len(ids), self.model.nv)
         self.sim.qpos[ids] += self.rng.uniform(-scale, scale, (len(ids), self.model.nq))
-        self.sim.qvel[ids] = (
-            self.rng.normal(0, scale, velocities)
-            if self.gaussian_velocities
-            else self.rng.uniform(-scale, scale, velocities)
-        )
+        if self.gaussian_velocities:
+            self.sim.qvel[ids] = self.rng.normal(0, scale, velocities)
+        else:
+            self.sim.qvel[ids] = self.rng.uniform(-scale, scale, velocities)
 
 
 def _like(default: Any, value: Any, name: str) -> Any:
