@@ -1,6 +1,6 @@
 """Times Canter beside its peers. Run it on a quiet machine; the ratios within one run are what counts.
 
-    python -m venv peers && peers/bin/pip install envpool rl-games==1.6.5 stable-baselines3 sbx-rl mujoco
+    python -m venv peers && peers/bin/pip install envpool rl-games==1.6.5 stable-baselines3 sbx-rl "gymnasium[mujoco]"
     python benchmarks/speed.py --peers peers/bin/python NAME ...
 
 Each peer is tried with several thread settings, and its best counts.
@@ -249,7 +249,8 @@ def replay(_: str) -> Rows:
 
     configure_jax()
     env, rng = find_env("Humanoid-v4", {}, None).make(16, Resources(2)), np.random.default_rng(0)
-    for prioritized, capacity in itertools.product((False, True), (100_000, 1_000_000)):
+    # A small buffer goes first and is not reported, so that loading the compiler does not count as memory.
+    for prioritized, capacity in itertools.product((False, True), (1000, 100_000, 1_000_000)):
         agent = SAC(capacity=capacity, prioritized=prioritized, recency=0.0).resolve(env.spec, 16)
         before = psutil.Process().memory_info().rss
         with contextlib.closing(HostRunner(env, agent, agent.init(env.spec, 16, rng), 0, False)) as runner:
@@ -264,12 +265,9 @@ def replay(_: str) -> Rows:
                 times.append((time.perf_counter() - began) / 32)
             added, raw = psutil.Process().memory_info().rss - before, capacity * (4 * (376 + 17 + 1) + 1)
             case = f"{capacity:,} rows, {'prioritised' if prioritized else 'uniform'}"
-            yield {
-                "case": case,
-                "ms_per_update": round(1e3 * statistics.median(times), 3),
-                "added_mb": round(added / 1e6),
-                "raw_mb": round(raw / 1e6),
-            }
+            sizes = {"added_mb": round(added / 1e6), "raw_mb": round(raw / 1e6)}
+            if capacity > 1000:
+                yield {"case": case, "ms_per_update": round(1e3 * statistics.median(times), 3), **sizes}
         for leaf in jax.tree.leaves(runner.state):
             leaf.delete()
 

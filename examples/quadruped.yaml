@@ -1,5 +1,5 @@
 env: quadruped.py:Quadruped
-steps: 5e6
+steps: 3e6
 num_envs: 128
 agent:
   rollout: 32

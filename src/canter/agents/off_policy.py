@@ -174,9 +174,9 @@ class OffPolicy(Agent):
             batch = self._prepare(learner, replay.n_step(spread(index), self.n_step, self.gamma), keys[1:3])
             result = self.update(after(networks, optimizers, number), batch, weight, keys[3])
             if priorities is not None:
-                priorities = priorities.set(
-                    index, select(batch.valid, (result.errors + 1e-6) ** self.priority_exponent)
-                )
+                # Depending on `weight` orders this write after the sampler's last read. Otherwise XLA copies the tree.
+                sizes = result.errors + 1e-6 + 0 * weight
+                priorities = priorities.set(index, select(batch.valid, sizes**self.priority_exponent))
             return result.networks, result.optimizers, priorities, result.metrics
 
         count, unknown = credit.astype(jnp.int32), dict.fromkeys(self.diagnostics, jnp.float32(jnp.nan))
