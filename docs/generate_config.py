@@ -6,15 +6,13 @@ import typing
 from pathlib import Path
 from typing import Any
 
+from canter.agents import ALGORITHMS, agent_class
 from canter.agents.base import Agent
-from canter.agents.dqn import DQN
 from canter.agents.off_policy import OffPolicy
-from canter.agents.ppo import PPO
-from canter.agents.sac import SAC
+from canter.agents.on_policy import OnPolicy
 from canter.core.documentation import field_docs
 from canter.core.settings import to_data
 from canter.experiment.config import Config, Evaluation, Saving
-from canter.nets.settings import Network
 
 INTRODUCTION = """# Config reference
 
@@ -37,12 +35,13 @@ def table(title: str, prefix: str, owners: dict[str, Any], leave_out: type | Non
         if (leave_out and name in names(leave_out)) or not all(hasattr(owner, name) for owner in owners.values()):
             continue
         values = {label: getattr(owner, name) for label, owner in owners.items()}
-        shown = {label: f"`{json.dumps(to_data(value))}`".replace('"', "") for label, value in values.items()}
-        default = "; ".join(f"{label} {text}" for label, text in shown.items())
+        groups: dict[str, list[str]] = {}
+        for label, value in values.items():
+            groups.setdefault(f"`{json.dumps(to_data(value))}`".replace('"', ""), []).append(label)
+        (usual, _), *others = sorted(groups.items(), key=lambda group: -len(group[1]))
+        default = "; ".join([usual, *(f"{', '.join(labels)}: {text}" for text, labels in others)])
         if any(map(dataclasses.is_dataclass, values.values())):
             default = "see below"
-        elif len(set(shown.values())) == 1:
-            default = shown.popitem()[1]
         choices = typing.get_args(hints[name]) if typing.get_origin(hints[name]) is typing.Literal else ()
         meaning = docs[name] + (" One of " + ", ".join(f"`{choice}`" for choice in choices) + "." if choices else "")
         lines.append(f"| `{prefix}{name}` | {default} | {meaning} |")
@@ -50,22 +49,22 @@ def table(title: str, prefix: str, owners: dict[str, Any], leave_out: type | Non
 
 
 def reference() -> str:
-    ppo, sac, dqn = PPO(), SAC(), DQN()
-    networks: dict[str, Network] = {
-        "ppo": ppo.network,
-        "sac": sac.network,
-        "sac critic": sac.critic_network,
-        "dqn": dqn.network,
-    }
+    agents = {algo: agent_class(algo)() for algo in ALGORITHMS}
+    on_policy = {algo: agent for algo, agent in agents.items() if isinstance(agent, OnPolicy)}
+    off_policy = {algo: agent for algo, agent in agents.items() if isinstance(agent, OffPolicy)}
+    networks = {algo: agent.network for algo, agent in agents.items()} | {"sac's critics": agents["sac"].critic_network}
     sections = [
         table("The run", "", {"": Config()}),
         table("Evaluation", "evaluation.", {"": Evaluation()}),
         table("Checkpoints", "checkpoint.", {"": Saving()}),
-        table("Every algorithm", "agent.", {"ppo": ppo, "sac": sac, "dqn": dqn}),
-        table("PPO", "agent.", {"": ppo}, Agent),
-        table("SAC and DQN", "agent.", {"sac": sac, "dqn": dqn}, Agent),
-        table("SAC", "agent.", {"": sac}, OffPolicy),
-        table("DQN", "agent.", {"": dqn}, OffPolicy),
+        table("Every algorithm", "agent.", agents),
+        table("The policy-gradient methods", "agent.", on_policy, Agent),
+        table("PPO, APPO and PPOC", "agent.", {"": agents["ppo"]}, OnPolicy),
+        table("APPO and IMPALA", "agent.", {"": agents["impala"]}, OnPolicy),
+        table("PPOC", "agent.", {"": agents["ppoc"]}, agent_class("ppo")),
+        table("SAC and DQN", "agent.", off_policy, Agent),
+        table("SAC", "agent.", {"": agents["sac"]}, OffPolicy),
+        table("DQN", "agent.", {"": agents["dqn"]}, OffPolicy),
         table("Networks: `agent.network` and `agent.critic_network`", "", networks),
     ]
     return "\n".join([INTRODUCTION, *sections])

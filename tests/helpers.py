@@ -11,6 +11,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 import safetensors.numpy
 
 import canter
@@ -49,6 +50,11 @@ SMALL = {
     "dqn": _REPLAY | {"learning_rate": 5e-3},
 }
 """Small settings for each algorithm. A line here puts an algorithm through the whole battery."""
+
+
+def case(algo, *others):
+    """PPO's relatives share nearly all its code, so they join the slow tests."""
+    return pytest.param(algo, *others, marks=[] if algo in ("ppo", "sac", "dqn") else [pytest.mark.slow])
 
 
 def small(algo, **changes):

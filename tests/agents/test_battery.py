@@ -16,6 +16,7 @@ from helpers import (
     SMALL,
     TOYS,
     assert_same,
+    case,
     command,
     latest,
     make_agent,
@@ -40,11 +41,11 @@ from canter.experiment.folder import read_metrics
 from canter.nets.trunk import Inputs
 
 DISCRETE_ONLY = {"dqn"}
-every_algorithm = pytest.mark.parametrize("algo", SMALL)
-every_continuous = pytest.mark.parametrize("algo", [algo for algo in SMALL if algo not in DISCRETE_ONLY])
+every_algorithm = pytest.mark.parametrize("algo", [case(algo) for algo in SMALL])
+every_continuous = pytest.mark.parametrize("algo", [case(algo) for algo in SMALL if algo not in DISCRETE_ONLY])
 every_pair = pytest.mark.parametrize(
     ("algo", "discrete"),
-    [(algo, discrete) for algo in SMALL for discrete in (True, False) if discrete or algo not in DISCRETE_ONLY],
+    [case(algo, discrete) for algo in SMALL for discrete in (True, False) if discrete or algo not in DISCRETE_ONLY],
 )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import SMALL, TOYS, assert_same, make_agent, make_env, saved, status, stop_after, train
+from helpers import SMALL, TOYS, assert_same, case, make_agent, make_env, saved, status, stop_after, train
 from toys import Faulty, Guess, Sign
 
 import canter
@@ -16,7 +16,7 @@ from canter.runners.actor import Actor
 from canter.runners.host import HostRunner
 
 
-@pytest.mark.parametrize("algo", SMALL)
+@pytest.mark.parametrize("algo", [case(algo) for algo in SMALL])
 def test_every_algorithm_learns_and_resumes_bit_for_bit(algo):
     settings = {"steps": 3000, "agent": {"gamma": 0.5}, "evaluation": {"episodes": 8, "budget": 0}}
     whole = train(Sign, algo, out="whole", **settings)

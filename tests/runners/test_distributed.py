@@ -13,7 +13,10 @@ from helpers import TOYS, command, saved, status, wait_for_new_rows, write_confi
 import canter
 from canter.experiment.folder import read_metrics
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "uname"), reason="JAX has no CPU collectives on Windows")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not hasattr(os, "uname"), reason="JAX has no CPU collectives on Windows"),
+]
 
 
 def config(env, algo="ppo", steps=400):

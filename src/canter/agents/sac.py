@@ -207,7 +207,8 @@ class SAC(OffPolicy):
             return actor, average, log_temperature, actor_state, temperature_state
 
         delayed = networks.actor, networks.average, networks.log_temperature, actor_state, temperature_state
-        delayed = when(learner.updates % self.actor_every == 0, update_actor, delayed)
+        due = learner.updates % self.actor_every == 0
+        delayed = when(due, update_actor, delayed) if self.actor_every > 1 else update_actor(delayed)
         actor, average, log_temperature, actor_state, temperature_state = delayed
         targets = self.follow(networks.targets, critics, learner.updates)
         means = {"value": values.mean(0), "entropy": following.entropy}

@@ -3,11 +3,10 @@
 import contextlib
 import dataclasses
 import errno
-import functools
 import shlex
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,10 +22,11 @@ from canter.experiment.policy import TrainedPolicy
 from canter.experiment.signals import StopRequest, deferred_signals
 from canter.experiment.training import Callback, Training
 from canter.runners.base import Runner
-from canter.runners.compiled import CompiledRunner, Member, SeedGroup
+from canter.runners.compiled import CompiledRunner
 from canter.runners.episodes import RETURN
 from canter.runners.host import HostRunner
 from canter.runners.placement import ONE_DEVICE, Placement
+from canter.runners.population import Member, Population
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,19 +148,23 @@ def _opened(job: Job, plan: Plan, runner: Runner, options: Options, peers: int) 
 
 def _drive(trainings: Sequence[Training], options: Options, stop: StopRequest) -> None:
     members = [training.runner for training in trainings if isinstance(training.runner, Member)]
-    group, first = SeedGroup(members) if members else None, trainings[0]
-    display: Callable[..., Any] = functools.partial(progress.display, first.runner.env_steps, first.schedule.end)
-    with contextlib.nullcontext(lambda _: None) if options.quiet else display() as show:
+    first = trainings[0]
+    with contextlib.ExitStack() as stack:
+        population = Population(members, first.plan.resources.threads) if members else None
+        if population:
+            stack.callback(population.close)
+        display = progress.display(first.runner.env_steps, first.schedule.end)
+        show = None if options.quiet else stack.enter_context(display)
         while not stop.signal and (live := [training for training in trainings if not training.reason]):
-            if group:
-                group.advance(
-                    {member: each.progress for member, each in zip(members, trainings, strict=True) if each in live}
-                )
+            if population:
+                pairs = zip(members, trainings, strict=True)
+                population.advance({member: each.progress for member, each in pairs if not each.reason})
             else:
                 _order(first.runner, stop, first.progress)
                 first.runner.advance(first.progress)
-            if row := [training.tend(options.callbacks) for training in live][0]:  # noqa: RUF015  (all are tended)
-                show(row)
+            rows = [training.tend(options.callbacks) for training in live]
+            if show and rows[0]:
+                show(rows[0])
 
 
 def _share_state(runner: Runner) -> None:

@@ -1,13 +1,10 @@
-"""Trains on a device simulator: each rollout and its update are one compiled call, for one seed or for many."""
+"""Trains on a device simulator: each rollout and its update are one compiled call."""
 
-import operator
 import time
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.sharding import PartitionSpec
 
 from canter.core.agent import Learner, State
@@ -120,54 +117,3 @@ class CompiledRunner(Runner):
         self._set_world(jax.tree.unflatten(self._world_structure, world))
         self.env.restore({"counts": saved["env/counts"]})
         return True
-
-
-class Member(CompiledRunner):
-    """One seed of a `SeedGroup`.
-
-    While it trains, its arrays are rows of the group's, taken out only when they are read.
-    """
-
-    group: "SeedGroup | None" = None
-
-    def __getattr__(self, name: str) -> Any:
-        if self.group is None or name not in self.group.stacked:
-            raise AttributeError(name)
-        index = self.group.members.index(self)
-        return [_row(leaf, index) for leaf in self.group.stacked[name]]
-
-
-class SeedGroup:
-    """Runs of one config with different seeds, as one `vmap`."""
-
-    def __init__(self, members: Sequence[Member]) -> None:
-        self.members = list(members)
-        self.stacked: dict[str, list[Array]] = {}
-        self._iterate = jax.jit(jax.vmap(members[0].iterate), donate_argnums=(0, 1))
-
-    def advance(self, progress: dict[Member, float]) -> None:
-        """Advances the members that are given a progress. The others keep what they had, and their rows idle along."""
-        began, members = time.perf_counter(), self.members
-        for member in members:
-            if member.group and member not in progress:
-                vars(member).update({name: getattr(member, name) for name in self.stacked}, group=None)
-        if not self.stacked:
-            for name in ("_leaves", "_world", "weights"):
-                self.stacked[name] = jax.device_put(
-                    [np.stack(leaves) for leaves in zip(*(getattr(member, name) for member in members), strict=True)]
-                )
-            for member in progress:
-                member.group = self
-                del member._leaves, member._world, member.weights
-        inputs = jax.tree.map(
-            lambda *each: np.stack(each), *(member.inputs(progress.get(member, 1.0)) for member in members)
-        )
-        leaves, world, weights, *results = self._iterate(self.stacked["_leaves"], self.stacked["_world"], *inputs)
-        self.stacked, results = {"_leaves": leaves, "_world": world, "weights": weights}, jax.device_get(results)
-        for index, member in enumerate(members):
-            if member in progress:
-                member.absorb(began, *jax.tree.map(operator.itemgetter(index), results))
-
-
-def _row(stacked: Array, index: int) -> Array:
-    return jax.device_put(np.array(np.asarray(stacked)[index])) if jax.default_backend() == "cpu" else stacked[index]
