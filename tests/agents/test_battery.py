@@ -266,7 +266,8 @@ def test_fine_tuning_takes_weights_and_normalisers_but_no_optimiser(algo):
     assert str(latest("parent")) in Path("run/config.yaml").read_text()
 
 
-@every_algorithm
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["ppo", "sac", "dqn"])
 def test_debug_mode_compiles_nothing_and_learns_the_same(algo):
     quick = (
         {"epochs": 1, "rollout": 2, "minibatch_size": 8, "network": {"hidden": []}}

@@ -42,6 +42,7 @@ def test_native_tasks_resume_bit_for_bit_with_schedules_on(task):
     assert_tidy(whole)
 
 
+@pytest.mark.slow
 @posix_only
 def test_kills_at_random_moments_leave_a_run_that_resumes():
     write_config(

@@ -44,7 +44,11 @@ def test_rare_divergence_can_be_tolerated():
 
 @pytest.mark.parametrize(
     ("env", "algo", "agent"),
-    [(Sign, "ppo", {"optimizer": "sgd"}), (Sign, "sac", {"optimizer": "sgd"}), (Guess, "ppo", {})],
+    [
+        (Sign, "ppo", {"optimizer": "sgd"}),
+        pytest.param(Sign, "sac", {"optimizer": "sgd"}, marks=pytest.mark.slow),
+        (Guess, "ppo", {}),
+    ],
 )
 def test_each_of_many_seeds_is_that_seed_alone(env, algo, agent):
     settings = {"steps": 400, "agent": agent, "env_kwargs": {"discrete": False}}

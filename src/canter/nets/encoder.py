@@ -125,7 +125,8 @@ class CustomEncoder(eqx.Module):
         self.leaves = tuple(leaves)
         shapes = {leaf.name: (sum(leaf.counts),) if leaf.discrete else leaf.shape for leaf in leaves}
         module = kind(_unwrap(shapes, leaves), key=jax.random.key(rng.integers(2**31)))
-        self.weights, self.rest = eqx.partition(module, eqx.is_inexact_array)
+        weights, self.rest = eqx.partition(module, eqx.is_inexact_array)
+        self.weights = jax.device_get(weights)  # in NumPy like all new weights, so a target network gets its own copy
         example = {name: jnp.zeros(shape) for name, shape in shapes.items()}
         features, loss = jax.eval_shape(lambda: _with_loss(module(_unwrap(example, leaves))))
         if features.ndim != 1 or loss.ndim:
