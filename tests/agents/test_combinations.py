@@ -119,9 +119,9 @@ def test_the_matrix(observation, action, memory, masked, privileged):
         "memory_position": "before" if masked else "after",
         "minibatch_size": 96,
         "rollout": 12,
-        "schedule": "constant",
+        "schedule": "linear",
+        "max_grad_norm": 0.5,
         "entropy_coef": 0.02,
-        "learning_rate": 2e-3 if observation == "nested" else 5e-3,
         "recompute_advantages": False,
     }
     run = train(Cue, steps=6000, agent=agent, num_envs=16, env_kwargs=kwargs)

@@ -100,7 +100,9 @@ def test_the_target_network_follows(options, updates, expected):
 
 
 def sac_update(space, online, targets, transitions, updates=0, slope=0.0, **options):
-    options = BARE | {"critic_network": {"hidden": []}, "temperature": 0.2, "critics": len(online)} | options
+    options = (
+        BARE | {"critic_network": {"hidden": []}, "temperature": 0.2, "pessimism": 1, "critics": len(online)} | options
+    )
     agent, state = make_agent("sac", make_env(lambda: Strict(box(2), space)), **options)
     before = state.learner.networks
     before = before._replace(

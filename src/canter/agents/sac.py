@@ -1,5 +1,6 @@
 """Soft actor-critic (Haarnoja et al., 2018), and its discrete form (Christodoulou, 2019)."""
 
+import dataclasses
 import itertools
 import math
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
@@ -79,8 +80,9 @@ class SAC(OffPolicy):
 
     critics: Annotated[int, Between(1, 32)] = 2
     """How many critics are trained."""
-    pessimism: NonNegative = 1.0
-    """1 values an action by the lower of two critics, averaged over all pairs; 0 by the critics' mean."""
+    pessimism: NonNegative | None = None
+    """1 values an action by the lower of two critics, averaged over all pairs; 0 by the critics' mean. By default 1 for
+    continuous actions, and 0 for discrete ones, where caution keeps the policy to the states that it knows."""
     critic_network: Network = Network(hidden=(128, 128), activation="relu")
     """The network of each critic. They share one encoder."""
     actor_every: Count = 2
@@ -121,7 +123,8 @@ class SAC(OffPolicy):
                 "Give the action Box the range that the env really uses, or use --algo ppo."
             )
         self._check_std(INITIAL_STD)
-        return super().resolve(spec, slots)
+        pessimism = float(bool(codec.continuous)) if self.pessimism is None else self.pessimism
+        return dataclasses.replace(super().resolve(spec, slots), pessimism=pessimism)
 
     def _check_std(self, std: float) -> None:
         if not self.std_limits[0] < std < self.std_limits[1]:
@@ -156,6 +159,7 @@ class SAC(OffPolicy):
 
     def combine(self, values: Array) -> Array:
         """One cautious estimate from the critics along the first axis: min(a, b) is (a + b) / 2 - |a - b| / 2."""
+        assert self.pessimism is not None, "`resolve` chooses it"
         gaps = [jnp.abs(one - other) for one, other in itertools.combinations(values, 2)]
         return values.mean(0) - self.pessimism * sum(gaps) / (2 * max(len(gaps), 1))
 
