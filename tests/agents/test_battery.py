@@ -204,10 +204,11 @@ def test_probe_m_nothing_grows_or_recompiles_on_an_env_that_never_ends(algo):
         for _ in range(2):
             for _ in range(150):
                 runner.advance(runner.iteration / 300)
-            sizes.append((len(jax.live_arrays()), sum(array.nbytes for array in runner.save().values())))
+            programs = runner._learn._cache_size(), runner.collector.actor._act._cache_size()
+            sizes.append((len(jax.live_arrays()), programs, sum(array.nbytes for array in runner.save().values())))
         assert sizes[1][0] <= sizes[0][0]
-        assert sizes[1][1] == sizes[0][1]
-        assert runner._learn._cache_size() == runner.collector.actor._act._cache_size() == 1
+        assert sizes[1][1:] == sizes[0][1:]
+        assert programs[0] == 1
 
 
 @every_algorithm

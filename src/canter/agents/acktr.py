@@ -9,5 +9,6 @@ from canter.core.settings import Positive
 
 class ACKTR(A2C):
     optimizer: str | Callable[..., Any] = "kfac"
-    learning_rate: Positive = 0.1
+    learning_rate: Positive = 0.3
+    initial_std: Positive = 0.3
     max_grad_norm: Positive | None = None
