@@ -154,8 +154,12 @@ def sac(python: str) -> Rows:
                 for threads in choices
             )
 
-        ours = canter_speed("Hopper-v4", 2 * steps, {"algo": "sac", "num_envs": envs, "agent": agent})
-        yield compare(case, ours, sb3=best("stable_baselines3", (1, 2)), sbx=best("sbx", (1,)))
+        # With wide layers both JAX libraries are bound by the same matrix products, so they take turns and
+        # medians count.
+        own = {"algo": "sac", "num_envs": envs, "agent": agent}
+        turns = [(canter_speed("Hopper-v4", steps, own), best("sbx", (1,))) for _ in range(3 if width > 128 else 1)]
+        ours, sbx = map(statistics.median, zip(*turns, strict=True))
+        yield compare(case, ours, sb3=best("stable_baselines3", (1, 2)), sbx=sbx)
 
 
 def python_env(python: str) -> Rows:

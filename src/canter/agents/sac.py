@@ -40,8 +40,8 @@ class Networks(NamedTuple):
     critics: Critics
     targets: Critics
     log_temperature: Array
-    average: Actor
-    """A running average of the actor, which is the one that acts."""
+    average: Actor | None
+    """A running average of the actor. Where there is one, it acts."""
 
 
 class SoftValue(NamedTuple):
@@ -87,8 +87,8 @@ class SAC(OffPolicy):
     """The network of each critic. They share one encoder."""
     actor_every: Count = 2
     """The critic updates for each update of the actor and the temperature."""
-    acting_rate: Rate = 1.0
-    """How far the policy that acts moves towards the trained actor at each of its updates. Less is steadier."""
+    acting_rate: Rate | None = None
+    """Act with a running average of the actor, which moves this far towards it at each update. Less is steadier."""
     temperature: Positive = 0.002
     """The weight of the entropy, or its first value if it is learned."""
     learn_temperature: bool = True
@@ -139,7 +139,8 @@ class SAC(OffPolicy):
             self.critic_leaves(spec), spec.codec, self.critic_network, rng, count=self.critics, quantiles=self.quantiles
         )
         actor = Actor(trunk, head.with_std(INITIAL_STD))
-        return Networks(actor, critics, critics, np.float32(math.log(self.temperature)), actor)
+        average = None if self.acting_rate is None else actor
+        return Networks(actor, critics, critics, np.float32(math.log(self.temperature)), average)
 
     def init_optimizers(self, networks: Networks) -> Any:
         return (
@@ -149,13 +150,13 @@ class SAC(OffPolicy):
         )
 
     def policy(self, state: State) -> SquashedPolicy:
-        actor = state.learner.networks.average
+        actor = state.learner.networks.average or state.learner.networks.actor
         return SquashedPolicy(state.learner.spec, state.learner.normalizer.only(actor.trunk.names), actor)
 
     def with_std(self, networks: Networks, std: float) -> Networks:
         self._check_std(std)
-        actor = networks.average._replace(head=networks.average.head.with_std(std))
-        return networks._replace(actor=actor, average=actor)
+        actor = networks.actor._replace(head=networks.actor.head.with_std(std))
+        return networks._replace(actor=actor, average=networks.average and actor)
 
     def combine(self, values: Array) -> Array:
         """One cautious estimate from the critics along the first axis: min(a, b) is (a + b) / 2 - |a - b| / 2."""
@@ -207,7 +208,7 @@ class SAC(OffPolicy):
             if self.learn_temperature:
                 change, temperature_state = optax.adam(self.temperature_learning_rate).update(excess, temperature_state)
                 log_temperature = jnp.clip(log_temperature + change, -20.0, 10.0)
-            average = optax.incremental_update(actor, average, self.acting_rate)
+            average = average and optax.incremental_update(actor, average, self.acting_rate)
             return actor, average, log_temperature, actor_state, temperature_state
 
         delayed = networks.actor, networks.average, networks.log_temperature, actor_state, temperature_state

@@ -169,7 +169,7 @@ class Training:
         return row
 
     def _row(self) -> dict[str, Any]:
-        runner, (steps, seconds) = self.runner, self._logged_at
+        runner, (steps, seconds), diagnostics = self.runner, self._logged_at, self.runner.diagnostics()
         self._logged_at = runner.env_steps, self.seconds
         spent = runner.seconds | {"evaluate": self.evaluation.spent, "save": self.saver.spent}
         return {
@@ -180,7 +180,7 @@ class Training:
             "steps_per_second": (runner.env_steps - steps) / (self._logged_at[1] - seconds),
             **{name: runner.window.mean(name) for name in runner.window.totals},
             **runner.env.metrics(),
-            **runner.diagnostics(),
+            **diagnostics,
             **{f"time/{purpose}": total for purpose, total in spent.items()},
         }
 

@@ -69,6 +69,7 @@ class Runner(abc.ABC):
 
     @property
     def policy(self) -> Policy:
+        self.settle()
         return jax.tree.unflatten(self._policy_structure, self.weights)
 
     @abc.abstractmethod

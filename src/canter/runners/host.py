@@ -36,6 +36,7 @@ class HostRunner(Runner):
         placement: Placement = ONE_DEVICE,
         max_lag: int | None = None,
     ) -> None:
+        self._updates: collections.deque[concurrent.futures.Future[None]] = collections.deque()
         super().__init__(env, agent, state, seed, placement)
         actor = Actor(self.policy, "sample")
         collector: Any = GroupedCollector if isinstance(env, EnvGroups) else Collector
@@ -43,7 +44,6 @@ class HostRunner(Runner):
         self.pending: Trajectory | None = None
         """With `overlap`, the rollout that has been collected but not yet handed to the learner."""
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "canter-learner") if overlap else None
-        self._updates: collections.deque[concurrent.futures.Future[None]] = collections.deque()
         self._max_lag, self._lag, self._compiled = max_lag, 0, False
         self._devices, self._acting_device = acting_devices(), None
         self._saved_env: Arrays = {}
@@ -78,8 +78,9 @@ class HostRunner(Runner):
         self._count(trajectory.steps)
         trajectory = trajectory._replace(steps=trajectory.steps._replace(info={}))
         if self._thread:
-            self.pending = trajectory
-            self.settle(backlog=self._max_lag or 0)
+            self.pending = (
+                trajectory  # the update goes on while the caller logs; whatever reads its results waits for it
+            )
         else:
             self._update(trajectory, clock, keys[0])
 
@@ -120,6 +121,7 @@ class HostRunner(Runner):
         self._compiled = True
 
     def diagnostics(self) -> dict[str, float]:
+        self.settle(backlog=self._max_lag or 0)
         return super().diagnostics() | {"policy_lag": self._lag}
 
     def _position(self, mid_episode: bool) -> dict[str, Any]:

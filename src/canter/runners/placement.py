@@ -84,9 +84,9 @@ class Placement:
             with spreading_over(self.mesh):
                 return function(*arguments)
 
-        return jax.jit(
-            placed, donate_argnums=donated, out_shardings=(outputs or self.sharding()) if self.mesh else None
-        )
+        outputs = (outputs or self.sharding()) if self.mesh else None
+        fewer_copies = {"xla_cpu_copy_insertion_use_region_analysis": True}
+        return jax.jit(placed, donate_argnums=donated, out_shardings=outputs, compiler_options=fewer_copies)
 
     def join(self, tree: Tree, axis: int) -> Tree:
         """The arrays of every process, joined along `axis`."""
