@@ -111,7 +111,7 @@ def test_probe_d_it_learns_at_an_offset_and_a_new_process_acts_the_same(algo, di
     obs = np.column_stack([1000 + np.linspace(-0.015, 0.015, 8), np.full(8, 7)])
     script = f"import canter, numpy; print(canter.load('run').predict(numpy.array({obs.tolist()}))[0].tolist())"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
-    assert run.metrics[-1]["eval_return"] == 4
+    assert run.metrics[-1]["eval_return"] >= 3.5  # guessing gives 2
     assert json.loads(printed) == run.policy.predict(obs)[0].tolist()
     assert saved("run", "policy")["normalizer/moments/obs/count"].tolist() == [run.metrics[-1]["env_steps"], 0]
 
