@@ -12,7 +12,7 @@ import numpy as np
 
 from canter.core.errors import CanterError
 from canter.core.spaces import Leaf, Space, Spec
-from canter.core.types import Arrays, HostEnv, Step, first_step
+from canter.core.types import Arrays, HostEnv, Step, first_step, under
 from canter.envs.mujoco.task import Flags, MujocoTask
 
 _DIVERGENCE_WARNINGS = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
@@ -25,12 +25,22 @@ class Simulations(mujoco.batch.Batch):  # type: ignore[misc]
 
     def __init__(self, model: mujoco.MjModel, count: int, threads: int, persistent: bool) -> None:
         self.fields: Arrays = {}
+        self.model_fields: Arrays = {}
+        self.derives_constants = False
         super().__init__(model, count, threads, persistent)
 
     def bind(self, name: str) -> Any:
         if name not in self.fields:
             self.fields[name] = self.__dict__[name] = super().bind(name)
         return self.fields[name]
+
+    def expand(self, name: str) -> Any:
+        self.model_fields[name] = super().expand(name)
+        return self.model_fields[name]
+
+    def set_const(self, ids: Any = None) -> None:
+        self.derives_constants = True
+        super().set_const(ids)
 
 
 def load_model(path: Path) -> mujoco.MjModel:
@@ -190,16 +200,13 @@ class MujocoEnv(HostEnv):
         }
         saved = {
             "state": sim.state,
+            "derives_constants": sim.derives_constants,
             "age": self._age,
             "ended": self._ended,
             "counts": self._counts,
             "rng": np.frombuffer(json.dumps(self.task.rng.bit_generator.state).encode(), np.uint8),
             **{f"output/{name}": value for name, value in sim.fields.items() if not value.flags.writeable},
-            **{
-                f"model/{name}": value
-                for name in mujoco.batch.MODEL_FIELDS
-                if (value := sim.expanded(name)) is not None
-            },
+            **{f"model/{name}": value for name, value in sim.model_fields.items()},
             **{f"task/{name}": value for name, value in changed.items()},
         }
         return {name: np.array(value) for name, value in saved.items()}
@@ -207,6 +214,10 @@ class MujocoEnv(HostEnv):
     def restore(self, saved: Arrays) -> bool:
         if "state" not in saved or saved["state"].shape != self.sim.state.shape:
             return False
+        for name, value in under("model/", saved).items():
+            self.sim.expand(name)[:] = value
+        if saved["derives_constants"]:
+            self.sim.set_const()
         self.sim.state[:] = saved["state"]
         self._age, self._ended, self._counts = (saved[name].copy() for name in ("age", "ended", "counts"))
         self.task.rng.bit_generator.state = json.loads(saved["rng"].tobytes())
@@ -215,8 +226,6 @@ class MujocoEnv(HostEnv):
             kind, _, name = key.partition("/")
             if kind == "output":
                 _overwrite(self.sim.bind(name), value)
-            elif kind == "model":
-                self.sim.expand(name)[:] = value
             elif kind == "task" and isinstance(current.get(name), np.ndarray) and current[name].shape == value.shape:
                 _overwrite(current[name], value)
             elif kind == "task" and isinstance(getattr(self.task, name, None), _NUMERIC | None):
