@@ -11,12 +11,12 @@ from canter.core.reduce import select
 from canter.core.spaces import ACTION_MASK, Spec
 from canter.core.trees import names
 from canter.core.types import Array, Arrays, HostEnv, Step
+from canter.envs import TOLERATED_DIVERGENCES
 from canter.envs.jax_env import JaxEnv
 from canter.envs.spaces import convert_spaces
 
 _FAULT = "fault"
 """The `info` key that says which field went wrong: 1 for the reward, and from 2 on for the observations."""
-_TOLERATED_DIVERGENCES = 10
 
 
 class Simulation(NamedTuple):
@@ -126,7 +126,7 @@ class DeviceBatch(HostEnv):
         info, rate = dict(steps.info), self.simulator.env.max_divergence_rate
         faults = info.pop(_FAULT)[1:]
         self._counts += faults.size, np.count_nonzero(faults)
-        if faults.any() and self._counts[1] > (rate and max(_TOLERATED_DIVERGENCES, rate * self._counts[0])):
+        if faults.any() and self._counts[1] > (rate and max(TOLERATED_DIVERGENCES, rate * self._counts[0])):
             time, slot = np.argwhere(faults)[0]
             field = ["", "reward", *(leaf.title for leaf in self.spec.observation.leaves)][int(faults[time, slot])]
             raise CanterError(

@@ -78,9 +78,8 @@ class HostRunner(Runner):
         self._count(trajectory.steps)
         trajectory = trajectory._replace(steps=trajectory.steps._replace(info={}))
         if self._thread:
-            self.pending = (
-                trajectory  # the update goes on while the caller logs; whatever reads its results waits for it
-            )
+            # The update goes on while the caller logs. Whatever reads its results waits for it.
+            self.pending = trajectory
         else:
             self._update(trajectory, clock, keys[0])
 

@@ -13,10 +13,10 @@ import numpy as np
 from canter.core.errors import CanterError
 from canter.core.spaces import Leaf, Space, Spec
 from canter.core.types import Arrays, HostEnv, Step, first_step, under
+from canter.envs import TOLERATED_DIVERGENCES
 from canter.envs.mujoco.task import Flags, MujocoTask
 
 _DIVERGENCE_WARNINGS = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
-_TOLERATED_DIVERGENCES = 10
 _NUMERIC = np.ndarray | np.number | np.bool_ | int | float
 
 
@@ -169,7 +169,7 @@ class MujocoEnv(HostEnv):
         warnings[:] = 0
         self._counts[1] += diverged.sum()
         steps, count = self._counts.tolist()
-        if count > max(_TOLERATED_DIVERGENCES, self.task.max_divergence_rate * steps):
+        if count > max(TOLERATED_DIVERGENCES, self.task.max_divergence_rate * steps):
             raise CanterError(
                 f"The simulation diverged in {count:,} of {steps:,} steps, above the task's max_divergence_rate of "
                 f"{self.task.max_divergence_rate}. Lower the model's timestep or gains, or add damping or armature. "
