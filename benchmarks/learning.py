@@ -6,14 +6,19 @@ runs the cases whose names contain all the words. Each result is kept as it come
 """
 
 import argparse
+import contextlib
 import dataclasses
 import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from common import HERE, machine, record
 
 import canter
+from canter.envs.batches import Resources
+from canter.envs.lookup import find_env
+from canter.experiment.evaluation import Evaluator
 
 SEEDS = (1, 2, 3)
 ALL_ON = {"double": True, "dueling": True, "n_step": 3, "prioritized": True, "quantiles": 32}
@@ -93,12 +98,29 @@ CASES = [
         Case(f"{algo} bullet", "HopperBulletEnv-v0", "episode_return", goal, 2e6, settings={"algo": algo})
         for algo, goal in (("ppo", 2000), ("ppoc", 1500))
     ),
+    *(
+        Case("efficientzero default", env, "eval_return", goal, steps, SEEDS, {"algo": "efficientzero"})
+        for env, goal, steps in (("Pendulum-v1", -200, 3e4), ("CartPole-v1", 475, 5e4))
+    ),
+    Case("efficientzero preset", "Hopper-v4", "episode_return", 2450, 1e6, settings={"algo": "efficientzero"}),
     Case("playground default", "playground/CartpoleBalance", "episode_return", 900, 1.5e6),
 ]
 
 
+def without_search(env: str, policy: Any, seed: int) -> float:
+    """The policy head's return on the very episodes of the run's own evaluation."""
+    head = policy.without_search()
+    with contextlib.closing(find_env(env, {}, None).make(32, Resources(1))) as batch:
+        return Evaluator(batch, head, seed)(head, 32).summary()["mean_return"]
+
+
 def run(case: Case, seed: int) -> dict[str, Any]:
-    def short_of_goal(row: dict[str, Any], _: Any) -> bool:
+    searched, direct = [], []
+
+    def short_of_goal(row: dict[str, Any], policy: Any) -> bool:
+        if "eval_return" in row and policy.module.without_search() is not policy.module:
+            searched.append(row["eval_return"])
+            direct.append(without_search(case.env, policy.module, seed))
         return case.goal is None or row.get("eval_return", -float("inf")) < case.goal
 
     if case.metric == "episode_return":
@@ -115,6 +137,8 @@ def run(case: Case, seed: int) -> dict[str, Any]:
         "reached_at": last["env_steps"] if reached else None,
         **{name: round(last[name], 1) for name in ("episode_return", "eval_return")},
     }
+    if searched:
+        figures |= {"with_search": np.round(searched, 1).tolist(), "head_alone": np.round(direct, 1).tolist()}
     return {
         "case": case.name,
         "env": Path(case.env).name,
@@ -122,6 +146,7 @@ def run(case: Case, seed: int) -> dict[str, Any]:
         "metric": case.metric,
         "goal": case.goal,
         "budget": int(case.steps),
+        "seconds": round(last["seconds"]),
         **figures,
     }
 

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+import timeit
 from typing import Any
 
 import numpy as np
@@ -181,6 +182,36 @@ def torch_nature_cnn(batch: int, repeats: int) -> float:
             optimizer.step()
             times.append(time.perf_counter() - began)
     return min(times)
+
+
+def lightzero(threads: int, repeats: int) -> dict[str, float]:
+    """The least seconds for a search of 8 envs and for an update, at LightZero's MuJoCo settings and Hopper's sizes.
+
+    The update is given a ready batch, so the cost of its replay and its targets is left out.
+    """
+    import torch
+    from ding.utils import deep_merge_dicts
+    from easydict import EasyDict
+    from lzero.policy.sampled_efficientzero import SampledEfficientZeroPolicy
+
+    torch.set_num_threads(threads)
+    model = {"model_type": "mlp", "observation_shape": 11, "action_space_size": 3, "continuous_action_space": True}
+    settings = {"model": model | {"num_of_sampled_actions": 20}, "cuda": False, "device": "cpu", "on_policy": False}
+    config = EasyDict(deep_merge_dicts(SampledEfficientZeroPolicy.default_config(), settings))
+    policy, rng = SampledEfficientZeroPolicy(config, enable_field=["learn", "collect"]), np.random.default_rng(0)
+
+    def draw(*shape: int) -> Any:
+        return rng.uniform(-0.9, 0.9, shape).astype(np.float32)
+
+    def search() -> None:
+        policy._forward_collect(torch.from_numpy(draw(8, 11)), [None] * 8, 0.25, [-1] * 8, ready_env_id=np.arange(8))
+
+    def update() -> None:
+        ones = np.ones((256, 6), np.float32)
+        batch = [draw(256, 6 * 11), draw(256, 5, 3), draw(256, 6, 20, 3), ones, None, ones[:, 0], None]
+        policy._forward_learn([batch, [draw(256, 6), draw(256, 6), np.full((256, 6, 20), 0.05)]])
+
+    return {job.__name__: min(timeit.repeat(job, number=1, repeat=repeats)) for job in (update, search)}
 
 
 if __name__ == "__main__":

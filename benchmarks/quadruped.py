@@ -6,8 +6,8 @@ import numpy as np
 from common import HERE, machine, record
 
 import canter
+from canter.envs.batches import Resources
 from canter.envs.lookup import find_env
-from canter.envs.source import Resources
 
 EXAMPLES = HERE.parent / "examples"
 

@@ -12,6 +12,7 @@ import itertools
 import os
 import statistics
 import time
+import timeit
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,8 +36,8 @@ Rows = Iterator[dict[str, Any]]
 
 def stepping(python: str) -> Rows:
     """Real steps a second of 64 envs under random actions, with observations, rewards and resets."""
+    from canter.envs.batches import Resources
     from canter.envs.lookup import find_env
-    from canter.envs.source import Resources
 
     ratios = []
     for task in LOCOMOTION:
@@ -245,8 +246,8 @@ def replay(_: str) -> Rows:
 
     from canter.agents.sac import SAC
     from canter.core.types import Clock
+    from canter.envs.batches import Resources
     from canter.envs.lookup import find_env
-    from canter.envs.source import Resources
     from canter.experiment.runtime import configure_jax
     from canter.runners.actor import draw_keys
     from canter.runners.host import HostRunner
@@ -276,7 +277,49 @@ def replay(_: str) -> Rows:
             leaf.delete()
 
 
-_FUNCTIONS = stepping, ppo, recurrent, sac, python_env, convolution, footprint, replay, waiting, sample_factory, seeds
+def efficientzero(python: str) -> Rows:
+    """A search of 8 envs and an update at LightZero's settings. Canter's update includes sampling and targets."""
+    from canter import presets
+    from canter.core.types import Clock
+    from canter.envs.batches import Resources
+    from canter.envs.lookup import find_env
+    from canter.experiment.loading import build_agent
+    from canter.experiment.runtime import configure_jax
+    from canter.runners.actor import draw_keys
+    from canter.runners.host import HostRunner
+
+    configure_jax()
+    env, rng = find_env("Hopper-v4", {}, None).make(8, Resources(1)), np.random.default_rng(0)
+    settings = presets.read("lightzero")["efficientzero"]["agent"] | {"rollout": 8, "updates_per_step": 1 / 64}
+    agent = build_agent("efficientzero", settings).resolve(env.spec, 8)
+    runner, keys = HostRunner(env, agent, agent.init(env.spec, 8, rng), 0, False), draw_keys(rng, 8)
+    runner.restart_episodes()
+    trajectory, clock = runner.collector.collect(runner.weights, keys), Clock(np.float32(0), np.float32(1e6))
+    jobs = {
+        "update": lambda: runner._update(trajectory, clock, keys[0]),
+        "search": lambda: runner.collector.collect(runner.weights, keys[:1]),
+    }
+    ours = {name: min(timeit.repeat(job, number=1, repeat=8)) for name, job in jobs.items()}
+    theirs = [peer(python, "lightzero", threads, 8) for threads in (1, 2)]
+    for name, seconds in ours.items():
+        best = min(times[name] for times in theirs)
+        yield {"case": name, "canter_ms": round(1e3 * seconds, 1), "lightzero_ms": round(1e3 * best, 1)}
+
+
+_FUNCTIONS = (
+    efficientzero,
+    stepping,
+    ppo,
+    recurrent,
+    sac,
+    python_env,
+    convolution,
+    footprint,
+    replay,
+    waiting,
+    sample_factory,
+    seeds,
+)
 BENCHMARKS = {function.__name__: function for function in _FUNCTIONS}
 
 if __name__ == "__main__":

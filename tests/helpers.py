@@ -18,8 +18,8 @@ import canter
 from canter.agents import agent_class
 from canter.core.settings import build, merge
 from canter.core.types import Step
+from canter.envs.batches import Resources
 from canter.envs.lookup import find_env
-from canter.envs.source import Resources
 from canter.runners.actor import Actor, draw_keys
 from canter.runners.collector import Collector
 from canter.runners.host import HostRunner
@@ -38,6 +38,7 @@ _REPLAY = {
 }
 _ONE_STEP = {"network": _NETWORK, "rollout": 4, "minibatch_size": 16}
 _PPO = {"network": _NETWORK, "rollout": 16, "minibatch_size": 32, "optimizer": "adam", "learning_rate": 5e-3}
+_MODEL = {"latent_size": 16, "dynamics_hidden": [16], "head_hidden": [], "projector": [8], "updates_per_step": 0.25}
 SMALL = {
     "ppo": _PPO,
     "appo": _PPO | {"recompute_advantages": False},
@@ -48,12 +49,13 @@ SMALL = {
     "acktr": _ONE_STEP,
     "sac": _REPLAY | {"critic_network": _NETWORK, "learning_rate": 5e-3},
     "dqn": _REPLAY | {"learning_rate": 5e-3},
+    "efficientzero": _REPLAY | _MODEL | {"learning_rate": 5e-3, "simulations": 4, "candidates": 4, "unroll": 1},
 }
 """Small settings for each algorithm. A line here puts an algorithm through the whole battery."""
 
 
 def case(algo, *others):
-    """PPO's relatives share nearly all its code, so they join the slow tests."""
+    """PPO's relatives share nearly all its code, and EfficientZero is slow to compile, so they join the slow tests."""
     return pytest.param(algo, *others, marks=[] if algo in ("ppo", "sac", "dqn") else [pytest.mark.slow])
 
 

@@ -14,8 +14,14 @@ __all__ = [
     "Run",
     "TrainedPolicy",
     "check",
+    "convert",
+    "export",
     "load",
+    "play",
+    "report",
     "resume",
+    "rl_games",
+    "sweep",
     "train",
 ]  # `eval` and `list` would hide builtins
 
@@ -29,6 +35,11 @@ if TYPE_CHECKING:
     from canter.experiment.launch import Run
     from canter.experiment.policy import TrainedPolicy
     from canter.inspection import check
+    from canter.outputs.export import export
+    from canter.outputs.play import play
+    from canter.outputs.report import report
+    from canter.rlgames.commands import convert, rl_games
+    from canter.sweeps.command import sweep
 
 _HOMES = {
     "CanterError": "core.errors.CanterError",
@@ -37,10 +48,16 @@ _HOMES = {
     "Run": "experiment.launch.Run",
     "TrainedPolicy": "experiment.policy.TrainedPolicy",
     "check": "inspection.check",
+    "convert": "rlgames.commands.convert",
     "eval": "api.evaluate",
+    "export": "outputs.export.export",
     "list": "catalog.catalog",
     "load": "api.load",
+    "play": "outputs.play.play",
+    "report": "outputs.report.report",
     "resume": "api.resume",
+    "rl_games": "rlgames.commands.rl_games",
+    "sweep": "sweeps.command.sweep",
     "train": "api.train",
 }
 

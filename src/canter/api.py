@@ -3,20 +3,27 @@
 import contextlib
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
+
+import jax
 
 from canter import request
+from canter.core.agent import Mode, Policy
 from canter.core.errors import CanterError
+from canter.core.extras import require
 from canter.core.machine import usable_cores
 from canter.core.settings import Between, Count, Natural, Steps, build, convert
-from canter.envs.lookup import find_env, stored_env
-from canter.envs.source import Resources
+from canter.core.types import HostEnv
+from canter.envs.batches import Resources
+from canter.envs.lookup import drawing, find_env, stored_env
+from canter.envs.opponents import Opponent
 from canter.experiment import evaluation, folder, runtime
 from canter.experiment.config import Config
 from canter.experiment.launch import Job, Options, Run, launch
-from canter.experiment.policy import TrainedPolicy, load_policy
+from canter.experiment.loading import load_policy
+from canter.experiment.policy import TrainedPolicy
 from canter.experiment.training import Callback
 from canter.runners.placement import Placement, join_cluster
 from canter.seeds import MOST_SEEDS, train_seeds
@@ -25,9 +32,11 @@ PathLike = str | os.PathLike[str]
 
 
 def train(
-    env: Any,
+    target: Any = None,
+    /,
     algo: str | None = None,
     *,
+    env: Any = None,
     steps: float | None = None,
     seed: int | None = None,
     out: PathLike | None = None,
@@ -39,6 +48,7 @@ def train(
     force: bool = False,
     callbacks: Sequence[Callback] = (),
     quiet: bool = False,
+    wandb: str | None = None,
     seeds: int | None = None,
     devices: int | None = None,
     coordinator: str | None = None,
@@ -49,7 +59,9 @@ def train(
     """Trains a policy in a run folder. Returns the `Run`, or with `seeds` a list of them.
 
     Args:
-        env: An id, a config file, `file.py:Name`, a class, a factory, a `VectorEnv`, a `MujocoTask` or a `JaxEnv`.
+        target: The env, or a config file of Canter or of rl_games.
+        env: An id, `file.py:Name`, a class, a factory, a `VectorEnv`, a `MujocoTask` or a `JaxEnv`. Beside a config
+            file, it replaces the file's own.
         algo: The algorithm. By default the preset's, or else ppo.
         steps: The env steps to train for. By default the preset or the algorithm decides.
         seed: The seed of all randomness; 0 by default.
@@ -62,6 +74,7 @@ def train(
         force: Resume even though the settings or the env have changed.
         callbacks: Functions of each row of metrics and the current policy. One that returns False ends the run.
         quiet: Print no progress.
+        wandb: Also log to this project of Weights & Biases, as `PROJECT` or `ENTITY/PROJECT`.
         seeds: Train this many independent runs, from `seed` on, each in a folder under `out`.
         devices: Spread the run over this many of this machine's devices.
         coordinator: To spread the run over several processes, the `host:port` of the first.
@@ -69,9 +82,9 @@ def train(
         process_id: Which one this is, from 0.
         **settings: Any other key of the config, such as `stop_at_return` or `env_kwargs`.
     """
-    options = _options(force, callbacks, quiet, devices, coordinator, processes, process_id)
+    options = _options(force, callbacks, quiet, wandb, devices, coordinator, processes, process_id)
     given = {"algo": algo, "steps": steps, "seed": seed, "out": out, "num_envs": num_envs, "agent": agent, **settings}
-    wanted = request.gather(env, given, set, network)
+    wanted = request.gather(target, given | {"env": env}, set, network)
     if resume_if_exists and wanted.out is None:
         raise CanterError("--resume-if-exists needs --out, to know which run to look for.")
     if seeds is not None:
@@ -83,17 +96,33 @@ def train(
 
 
 def _options(
-    force: bool, callbacks: Any, quiet: bool, devices: Any, coordinator: Any, processes: Any, process_id: Any
+    force: bool,
+    callbacks: Any,
+    quiet: bool,
+    wandb: Any,
+    devices: Any,
+    coordinator: Any,
+    processes: Any,
+    process_id: Any,
 ) -> Options:
-    """Where a run trains is never stored in it, so a run folder cannot make anyone connect anywhere."""
+    """Where a run trains and logs is never stored in it, so a run folder cannot make anyone connect anywhere."""
     began = time.perf_counter()
+    if wandb is not None:
+        require("wandb", "wandb", "--wandb")
     runtime.configure_jax()
     if (coordinator, processes, process_id) != (None, None, None):
         if None in (coordinator, processes, process_id):
             raise CanterError("--coordinator, --processes and --process-id go together.")
         join_cluster(coordinator, convert(Count, processes, "processes"), convert(Natural, process_id, "process_id"))
     placement = Placement.create(convert(Count | None, devices, "devices"))
-    return Options(force, [callbacks] if callable(callbacks) else callbacks, quiet, placement, began)
+    return Options(
+        force,
+        [callbacks] if callable(callbacks) else callbacks,
+        quiet,
+        placement,
+        began,
+        convert(str | None, wandb, "wandb"),
+    )
 
 
 def resume(
@@ -108,6 +137,7 @@ def resume(
     force: bool = False,
     callbacks: Sequence[Callback] = (),
     quiet: bool = False,
+    wandb: str | None = None,
     devices: int | None = None,
     coordinator: str | None = None,
     processes: int | None = None,
@@ -127,7 +157,7 @@ def resume(
 
     The other arguments are those of `train`.
     """
-    options = _options(force, callbacks, quiet, devices, coordinator, processes, process_id)
+    options = _options(force, callbacks, quiet, wandb, devices, coordinator, processes, process_id)
     path = Path(run).expanduser()
     folder.require_run(path)
     limits = {"steps": steps, "stop_at_return": stop_at_return, "max_seconds": max_seconds}
@@ -157,7 +187,8 @@ def evaluate(
     episodes: int = 10,
     which: str | int = "latest",
     seed: int = 0,
-    stochastic: bool = False,
+    stochastic: bool | None = None,
+    opponent: PathLike | None = None,
     max_steps: int | None = None,
     env: Any = None,
     sim: str | None = None,
@@ -170,25 +201,65 @@ def evaluate(
         episodes: How many episodes to play.
         which: `latest`, `best`, or the env steps of a milestone.
         seed: The seed of the episodes.
-        stochastic: Sample actions, as in training.
+        stochastic: Sample actions, as in training. By default only against an `opponent`, as two players who never
+            vary would repeat one game.
+        opponent: In a two-player game, the run to play against, from both seats. By default a random player. The
+            result then also has the rates of wins, draws and losses.
         max_steps: Where an episode is cut off. By default at the env's time limit, or else after 10,000 steps.
         env: The run's env again if it is your own code, or another with the same spaces.
         sim: Another simulator, such as `gymnasium`.
         network: The run's network again, if it is your own code.
     """
+    episodes = convert(Count, episodes, "episodes")
+    options = {"which": which, "stochastic": stochastic, "opponent": opponent, "env": env, "network": network}
+    with staged(run, min(episodes, evaluation.MOST_ENVS), seed, max_steps, sim=sim, **options) as setting:
+        return setting.score(episodes)
+
+
+class Stage(NamedTuple):
+    """A policy, and envs that are ready for it."""
+
+    env: HostEnv
+    policy: Policy
+    seed: int
+    max_steps: int | None
+    mode: Mode
+
+    def score(self, episodes: int) -> dict[str, float]:
+        return evaluation.Evaluator(*self)(self.policy, episodes).summary()
+
+
+@contextlib.contextmanager
+def staged(
+    run: PathLike,
+    count: int,
+    seed: int,
+    max_steps: int | None,
+    *,
+    which: Any,
+    stochastic: Any,
+    opponent: Any,
+    env: Any,
+    network: Any,
+    sim: str | None = None,
+    draws: bool = False,
+) -> Iterator[Stage]:
+    """`count` envs for a run's policy, from the arguments of `evaluate`."""
     runtime.configure_jax()
-    episodes, seed = convert(Count, episodes, "episodes"), convert(Natural, seed, "seed")
-    max_steps = convert(Count | None, max_steps, "max_steps")
+    seed, max_steps = convert(Natural, seed, "seed"), convert(Count | None, max_steps, "max_steps")
     policy, checkpoint = load_policy(Path(run).expanduser(), _which(which), network)
     config = build(Config, checkpoint.record["config"])
-    own_env = env is None or env == config.env
-    source = find_env(
-        stored_env(config.env) if env is None else env,
-        request.stored_kwargs(config.env_kwargs, env),
-        sim or (config.sim if own_env else None),
-    )
-    resources = Resources(usable_cores(), config.env_timeout)
-    with contextlib.closing(source.make(min(episodes, evaluation.MOST_ENVS), resources)) as batch:
-        mode: Any = "sample" if stochastic else "deterministic"
-        evaluator = evaluation.Evaluator(batch, policy, seed, max_steps or config.evaluation.max_steps, mode)
-        return evaluator(policy, episodes).summary()
+    sim = sim or (config.sim if env is None or env == config.env else None)
+    kwargs, env = request.stored_kwargs(config.env_kwargs, env), stored_env(config.env) if env is None else env
+    if draws:
+        kwargs, sim = drawing(env, kwargs, sim), "serial" if sim == "workers" else sim
+    source = find_env(env, kwargs, sim, config.self_play.enabled)
+    mode: Mode = "sample" if stochastic or (stochastic is None and opponent) else "deterministic"
+    with contextlib.closing(source.make(count, Resources(usable_cores(), config.env_timeout))) as batch:
+        if opponent is not None:
+            if not batch.has_opponent:
+                raise CanterError(f"--opponent is for runs trained by self-play, and {run} was not.")
+            rival = load_policy(Path(opponent).expanduser(), "latest", network)[0]
+            evaluation.require_same_spaces(rival.spec, batch.spec)
+            batch.opponent = Opponent(jax.device_put(rival), mode)
+        yield Stage(batch, policy, seed, max_steps or config.evaluation.max_steps, mode)

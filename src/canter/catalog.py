@@ -4,7 +4,8 @@ from typing import Any
 
 from canter import presets
 from canter.agents import ALGORITHMS
-from canter.envs.registry import SIMULATORS, installed
+from canter.core.extras import installed
+from canter.envs.registry import SIMULATORS
 
 
 def catalog() -> dict[str, Any]:

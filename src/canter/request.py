@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,9 +18,12 @@ from canter.envs.source import EnvSource
 from canter.experiment import checkpoints, files, folder
 from canter.experiment.config import Config
 from canter.experiment.launch import Job
-from canter.experiment.policy import stored_agent
+from canter.experiment.loading import stored_agent
+from canter.rlgames import translation as rlgames
 
 Assignments = Mapping[str, Any] | Sequence[str]
+
+log = logging.getLogger("canter")
 
 _SIZED_BY_ENVS = ("rollout", "minibatch_size", "sequence_length")
 
@@ -54,12 +58,18 @@ def _given(keywords: Mapping[str, Any], assignments: Assignments) -> dict[str, A
 def gather(env: Any, keywords: Mapping[str, Any], assignments: Assignments, network: Any) -> Request:
     """Keywords win over a config file, and `assignments` over both."""
     from_file: dict[str, Any] = {}
+    if env is None:
+        env, keywords = keywords.get("env"), {**keywords, "env": None}
     if isinstance(env, os.PathLike) or (isinstance(env, str) and ":" not in env[2:] and _names_config(env)):
         from_file = merge({}, files.read_yaml(path := Path(env).expanduser()))
+        if "params" in from_file:
+            translation = rlgames.translate(from_file, path, _given(keywords, assignments))
+            translation.require_env()
+            log.warning(translation.remarks())
+            from_file = translation.settings
         from_file.pop("versions", None)
-        env = _beside(path, from_file.pop("env", None))
-        if isinstance(custom := flatten(from_file).get("agent.network.custom"), str):
-            from_file["agent"]["network"]["custom"] = _beside(path, custom)
+        from_file = beside(path, from_file)
+        env = from_file.pop("env", None)
     settings = merge(from_file, _given(keywords, assignments), {"agent.network.custom": network} if network else {})
     env, out = settings.pop("env", env), convert(str | None, settings.pop("out", None), "out")
     for key in settings.keys() - {field.name for field in dataclasses.fields(Config)}:
@@ -77,11 +87,15 @@ def _names_config(text: str) -> bool:
     return text.lower().endswith((".yaml", ".yml", ".json"))
 
 
-def _beside(config: Path, reference: Any) -> Any:
+def beside(config: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
     """A `file.py:Name` in a config starts from the config's folder."""
-    if isinstance(reference, str) and ".py:" in reference and (config.parent / reference.rpartition(":")[0]).is_file():
-        return str(config.parent / reference)
-    return reference
+    references = {key: flatten(settings).get(key) for key in ("env", "agent.network.custom")}
+    found = {
+        key: str(config.parent / text)
+        for key, text in references.items()
+        if isinstance(text, str) and ".py:" in text and (config.parent / text.rpartition(":")[0]).is_file()
+    }
+    return merge(settings, found)
 
 
 def job(request: Request, resume_if_exists: bool) -> Job:
@@ -94,7 +108,7 @@ def job(request: Request, resume_if_exists: bool) -> Job:
 
 
 def source_of(request: Request, config: Config) -> EnvSource:
-    return find_env(request.env, config.env_kwargs, config.sim)
+    return find_env(request.env, config.env_kwargs, config.sim, config.self_play.enabled)
 
 
 def resolve(request: Request, recorded: Mapping[str, Any] | None = None) -> Config:
@@ -157,11 +171,15 @@ def recall(
     """A run's own config with the user's changes. Nothing that the folder names is run."""
     recorded, changes = merge({}, files.read_yaml(path / folder.CONFIG)), _given(keywords, assignments)
     reached = folder.read_status(path).get("reason")
-    if reached == "max_seconds" or (reached == "stop_at_return" and changes.keys() & {"steps", "max_seconds"}):
+    if reached == "max_seconds" or (
+        reached in ("stop_at_return", "enough_return") and changes.keys() & {"steps", "max_seconds"}
+    ):
         recorded[reached] = None  # it has been met, and the user asks for more
     stored = build(Config, recorded)
     config = build(Config, merge(recorded, {"agent": stored_agent(stored.agent, network)}, changes))
     if config.agent.get("optimizer") == PYTHON_OBJECT:
         raise CanterError("This run's optimiser was a Python function. Pass it again as set={'agent.optimizer': ...}.")
     kwargs = stored_kwargs(config.env_kwargs, env)
-    return config, find_env(stored_env(config.env) if env is None else env, kwargs, config.sim)
+    return config, find_env(
+        stored_env(config.env) if env is None else env, kwargs, config.sim, config.self_play.enabled
+    )

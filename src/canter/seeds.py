@@ -11,9 +11,10 @@ from canter.core.errors import CanterError
 from canter.core.machine import usable_cores
 from canter.experiment import folder, runtime
 from canter.experiment.launch import Options, Run, launch
+from canter.experiment.loading import load_policy
 from canter.experiment.plan import make_plan
-from canter.experiment.policy import TrainedPolicy, load_policy
-from canter.experiment.processes import run_in_processes
+from canter.experiment.policy import TrainedPolicy
+from canter.experiment.processes import run_all
 from canter.experiment.progress import describe_return
 
 MOST_SEEDS = 1024
@@ -45,7 +46,7 @@ def train_seeds(wanted: request.Request, count: int, resume_if_exists: bool, opt
     parallel = min(count, usable_cores())
     options.say(f"Training {count} seeds of {source.name} with {config.algo}, {parallel} at a time, in {out}")
     threads = {"threads": config.threads or max(1, usable_cores() // parallel)}
-    shared = {"force": options.force, "callbacks": options.callbacks, "quiet": True}
+    shared = {"force": options.force, "callbacks": options.callbacks, "quiet": True, "wandb": options.wandb}
     work = [
         functools.partial(
             _train_one, dataclasses.replace(one, settings=one.settings | threads), resume_if_exists, shared
@@ -53,7 +54,7 @@ def train_seeds(wanted: request.Request, count: int, resume_if_exists: bool, opt
         for one in each
     ]
     runs, errors = {}, {}
-    for index, error, result in run_in_processes(work, parallel):
+    for index, (error, result) in run_all(work, parallel):
         if error:
             errors[index] = error
             log.warning("Seed %d failed.", seeds[index])

@@ -35,6 +35,7 @@ import canter
 from canter import CanterError
 from canter.agents import ALGORITHMS
 from canter.agents.actor_critic import Carries
+from canter.agents.efficientzero import RETURN_SIZE, EfficientZero
 from canter.agents.on_policy import OnPolicy
 from canter.core.types import Clock
 from canter.experiment.folder import read_metrics
@@ -61,6 +62,9 @@ def values(runner, obs):
         model = learner.training.model
         outputs = model(Inputs({"obs": obs["obs"][None]}, np.ones((1, len(obs["obs"])), bool)), Carries(None, None))
         return scale * learner.values.denormalize(model.critic.head(outputs.value_features))[0].max(-1)
+    if isinstance(runner.agent, EfficientZero):
+        model = learner.networks.model
+        return scale * model.value(model.represent(obs)[0]) / RETURN_SIZE
     critics = getattr(learner.networks, "critics", None) or learner.networks.online
     return scale * critics(obs)[0].mean((0, 3)).max(-1)
 
@@ -155,7 +159,7 @@ def test_probe_g_unbounded_actions_train_or_are_refused(algo, limit):
     def attempt():
         return train(lambda: Strict(box(2), box(1, limit=limit)), algo)
 
-    if algo == "sac":
+    if algo in ("sac", "efficientzero"):
         with pytest.raises(CanterError, match=r"unbounded .* Give the action Box the range"):
             attempt()
     else:

@@ -11,8 +11,8 @@ from helpers import make_agent, make_env, rollouts
 
 from canter import CanterError
 from canter.core.stream import transitions
+from canter.envs.batches import Resources
 from canter.envs.lookup import find_env
-from canter.envs.source import Resources
 from canter.replay.buffer import Replay
 from canter.runners.episodes import EpisodeCounter
 

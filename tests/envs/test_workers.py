@@ -13,9 +13,9 @@ from helpers import TESTS, assert_same, make_agent, make_env, rollouts, saved, s
 from toys import Faulty, Guess
 
 import canter
+from canter.envs.batches import Resources
 from canter.envs.lookup import find_env
 from canter.envs.serial import SerialEnv
-from canter.envs.source import Resources
 from canter.envs.workers import WorkerEnv, WorkerError
 
 

@@ -17,7 +17,7 @@ from canter.core.settings import to_data
 from canter.experiment import runtime
 from canter.experiment.files import read_yaml
 from canter.experiment.folder import read_metrics
-from canter.experiment.policy import build_agent
+from canter.experiment.loading import build_agent
 
 
 def test_train_eval_and_the_run_folder(capsys):

@@ -23,7 +23,10 @@ def rng():
 )
 def test_patches_give_what_the_accelerators_convolution_gives(rng, monkeypatch, size, step, padded):
     layer = Convolution(
-        Linear(rng.normal(size=(size * size * 3, 5)), rng.normal(size=5)), (size, size), (step, step), padded
+        Linear(rng.normal(size=(size * size * 3, 5)), rng.normal(size=5)),
+        (size, size),
+        (step, step),
+        (int(padded),) * 2,
     )
     images = np.float32(rng.normal(size=(2, 19, 17, 3)))
     on_cpu = jax.jit(lambda x: layer(x))(images)

@@ -9,14 +9,15 @@ from canter.core.errors import CanterError, suggestion
 if TYPE_CHECKING:
     from canter.agents.base import Agent
 
-ALGORITHMS = ("ppo", "appo", "impala", "a2c", "vpg", "acktr", "ppoc", "sac", "dqn")
-"""Each is a module, imported only when it is asked for, that holds a class of its name in capitals."""
+ALGORITHMS = ("ppo", "appo", "impala", "a2c", "vpg", "acktr", "ppoc", "sac", "dqn", "efficientzero")
+"""Each is a module, imported only when it is asked for, that holds a class of its name in any case."""
 
 
 def agent_class(algo: str) -> "type[Agent]":
     if algo not in ALGORITHMS:
         raise CanterError(f"Unknown algorithm '{algo}'. {suggestion(algo, ALGORITHMS)}")
-    return getattr(importlib.import_module(f"canter.agents.{algo}"), algo.upper())
+    module = importlib.import_module(f"canter.agents.{algo}")
+    return next(value for name, value in vars(module).items() if name.lower() == algo and isinstance(value, type))
 
 
 def setting_names(algo: str) -> set[str]:

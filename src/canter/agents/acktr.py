@@ -4,15 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from canter.agents.a2c import A2C
-from canter.core.settings import Fraction, Positive
+from canter.core.settings import Positive
 
 
 class ACKTR(A2C):
     optimizer: str | Callable[..., Any] = "kfac"
     learning_rate: Positive = 0.1
     max_grad_norm: Positive | None = None
-    gae_lambda: Fraction = 0.95
-    initial_std: Positive = 0.7
-
-    def default_batch(self, slots: int) -> tuple[int, int]:
-        return 8, 1

@@ -22,6 +22,8 @@ class Actor(NamedTuple):
     trunk: Trunk
     head: Any
     """An `ActionHead`, or something else that gives a distribution."""
+    value: ValueHead | None = None
+    """Learns values beside a separate critic, only to shape the trunk's features."""
 
 
 class Critic(NamedTuple):
@@ -38,6 +40,7 @@ class Carries(NamedTuple):
 class Outputs(NamedTuple):
     distribution: Any
     value_features: Array
+    actor_features: Array
     carries: Carries
     """The memories after each row."""
     auxiliary_loss: Array
@@ -53,6 +56,7 @@ class ActorCritic(NamedTuple):
         return Outputs(
             self.actor.head(acting.values, inputs.obs.get(ACTION_MASK)),
             valuing.values,
+            acting.values,
             Carries(acting.carries, valuing.carries),
             acting.auxiliary_loss + valuing.auxiliary_loss,
         )
@@ -81,6 +85,7 @@ class StochasticPolicy(Policy):
     actor: Actor
     feedback: bool = eqx.field(static=True)
     rescale: bool = eqx.field(static=True)
+    limit: float | None = eqx.field(static=True)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -88,7 +93,7 @@ class StochasticPolicy(Policy):
 
     @property
     def codec(self) -> ActionCodec:
-        return ActionCodec(self.spec.action, self.rescale)
+        return ActionCodec(self.spec.action, self.rescale, self.limit)
 
     def initial_carry(self, batch: int) -> Array | None:
         size = self.actor.trunk.carry_size + self.feedback * self.spec.codec.size

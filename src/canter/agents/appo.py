@@ -2,7 +2,8 @@
 
 from canter.agents.impala import VTrace
 from canter.agents.ppo import PPO
+from canter.core.settings import NonNegative
 
 
 class APPO(VTrace, PPO):
-    pass
+    bounds_coef: NonNegative = 0.01

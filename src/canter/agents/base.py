@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import itertools
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,11 +13,11 @@ import numpy as np
 from canter.core.agent import Learner, Policy, State
 from canter.core.errors import CanterError, suggestion
 from canter.core.reduce import select
-from canter.core.settings import Between, Count, Fraction, Positive
-from canter.core.spaces import ACTION_MASK, Leaf, Spec
+from canter.core.settings import Between, Count, Fraction, NonNegative, Positive
+from canter.core.spaces import ACTION_MASK, AGENT_ID, GLOBAL_STATE, Leaf, Spec
 from canter.core.stream import Transitions
 from canter.core.types import Array, Clock, Step, Trajectory
-from canter.nets.encoder import Normalizer
+from canter.nets.encoder import Normalizer, is_pixels
 from canter.nets.settings import MemoryKind, Network
 from canter.ops.moments import Moments
 from canter.ops.returns import discounted_sums
@@ -27,7 +27,7 @@ from canter.optim.optimizer import Optimizer
 
 Metrics = dict[str, Array]
 
-PRIVILEGED_GROUPS = ("critic", "privileged", "privileged_state")
+PRIVILEGED_GROUPS = ("critic", "privileged", "privileged_state", "states")
 
 
 class ReturnScale(NamedTuple):
@@ -72,11 +72,21 @@ class Agent(Learner):
     memory: MemoryKind = "none"
     """The kind of recurrent layer."""
     privileged: tuple[str, ...] | None = None
-    """Observation keys that only the critic sees. By default `critic`, `privileged` and `privileged_state`."""
+    """Keys that only the critic sees. By default `critic`, `privileged`, `privileged_state` and `states`."""
+    agent_ids: bool = True
+    """In a team, tell a shared policy which agent it is acting for."""
     normalize_observations: bool = True
     """Standardise observations by their running mean and variance."""
     observation_clip: Positive = eqx.field(static=True, default=10.0)
     """The limit on standardised observations."""
+    observation_epsilon: Positive = eqx.field(static=True, default=1e-8)
+    """Added to each variance."""
+    raw_observation_clip: Positive | None = eqx.field(static=True, default=None)
+    """The limit on observations as the env gives them."""
+    normalize_pixels: bool = False
+    """Standardise each pixel of images too, rather than only scale them."""
+    normalize_privileged: bool | None = None
+    """Standardise what only the critic sees. By default as `normalize_observations` says."""
     random_shift: Annotated[int, Between(0, 64)] = 0
     """Augment images by moving them up to this many pixels."""
     reward_shift: float = 0.0
@@ -98,6 +108,8 @@ class Agent(Learner):
     """Further arguments of the optimiser, such as `eps` or `weight_decay`."""
     max_grad_norm: Positive | None = None
     """The limit on the gradients' global norm."""
+    weight_decay: NonNegative | None = None
+    """Add this multiple of the weights to the gradients. For decoupled decay, use the optimiser `adamw`."""
 
     @property
     def horizon(self) -> int:
@@ -154,22 +166,28 @@ class Agent(Learner):
 
     @property
     def stepper(self) -> Optimizer:
-        return Optimizer(self.optimizer, self.optimizer_kwargs, self.max_grad_norm)
+        return Optimizer(self.optimizer, self.optimizer_kwargs, self.max_grad_norm, self.weight_decay)
 
     def critic_leaves(self, spec: Spec) -> tuple[Leaf, ...]:
-        return tuple(leaf for leaf in spec.observation.leaves if leaf.name != ACTION_MASK)
+        return self.actor_leaves(spec)
+
+    def _leaves(self, spec: Spec) -> tuple[Leaf, ...]:
+        unread = [ACTION_MASK, *([AGENT_ID] if spec.agents and not (self.agent_ids and spec.width > 1) else [])]
+        return tuple(leaf for leaf in spec.observation.leaves if leaf.name not in unread)
 
     def actor_leaves(self, spec: Spec) -> tuple[Leaf, ...]:
-        return tuple(
-            leaf
-            for leaf in self.critic_leaves(spec)
-            if not (leaf.path and str(leaf.path[0]) in (self.privileged or ()))
-        )
+        hidden = [*(self.privileged or ()), *([GLOBAL_STATE] if spec.agents else [])]
+        return tuple(leaf for leaf in self._leaves(spec) if not (leaf.path and str(leaf.path[0]) in hidden))
 
     def make_normalizer(self, spec: Spec) -> Normalizer:
-        return Normalizer.create(
-            self.critic_leaves(spec) if self.normalize_observations else (), self.network, self.observation_clip
-        )
+        def is_standardized(leaf: Leaf) -> bool:
+            apart = self.normalize_privileged is not None and leaf not in self.actor_leaves(spec)
+            wanted = self.normalize_privileged if apart else self.normalize_observations
+            return bool(wanted and not leaf.discrete and (self.normalize_pixels or not is_pixels(leaf, self.network)))
+
+        leaves = {*self.actor_leaves(spec), *self.critic_leaves(spec)}
+        moments = {leaf.name: Moments.create(leaf.shape) for leaf in leaves if is_standardized(leaf)}
+        return Normalizer(moments, self.observation_clip, self.observation_epsilon, self.raw_observation_clip)
 
     def shaped_rewards(self, steps: Step, flow: Transitions) -> Array:
         """Each transition's reward, as `[time, slots, reward_size]`."""
@@ -180,6 +198,32 @@ class Agent(Learner):
         if self.reward_clip is not None:
             rewards = jnp.clip(rewards, *self.reward_clip)
         return symlog(rewards) if self.reward_log else rewards
+
+
+class WithCritic(Agent):
+    """An algorithm whose critic is a network apart from its policy."""
+
+    critic_sees: Literal["all", "privileged", "policy"] = "all"
+    """`all` is what the policy sees, the privileged observations, and in a team the global state, as in MAPPO."""
+    critic_learning_rate: Positive | None = None
+    """A separate critic's rate; by default `learning_rate`. An adaptive schedule leaves it alone."""
+    critic_max_grad_norm: Positive | None = None
+    """The limit on a separate critic's gradients; by default `max_grad_norm`."""
+
+    @property
+    def critic_stepper(self) -> Optimizer:
+        own = self.critic_max_grad_norm
+        return self.stepper if own is None else self.stepper._replace(max_grad_norm=own)
+
+    def critic_leaves(self, spec: Spec) -> tuple[Leaf, ...]:
+        seen = self.actor_leaves(spec)
+        hidden = tuple(leaf for leaf in self._leaves(spec) if leaf not in seen)
+        if self.critic_sees == "privileged" and not hidden:
+            raise CanterError(
+                "The critic is to see only privileged observations, and this env has none. Give it the observation "
+                "key 'critic', or set agent.critic_sees to all."
+            )
+        return {"all": self._leaves(spec), "privileged": hidden, "policy": seen}[self.critic_sees]
 
 
 def policy_inputs(names: tuple[str, ...], spec: Spec) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.agents.base import policy_inputs
-from canter.agents.off_policy import OffPolicy, OffPolicyState, Rate, Update, UpdateRatio
+from canter.agents.off_policy import OffPolicyState, QLearning, Rate, Update, UpdateRatio
 from canter.core.agent import Decision, Mode, Policy, State
 from canter.core.errors import CanterError
 from canter.core.reduce import masked_mean
@@ -48,7 +48,7 @@ class EpsilonGreedy(Policy):
         return Decision(None, best_legal(scores, percept.obs), scores[:, :0])
 
 
-class DQN(OffPolicy):
+class DQN(QLearning):
     diagnostics: ClassVar = ("critic_loss", "value", "epsilon", "gradient_norm")
 
     double: bool = True
@@ -73,11 +73,7 @@ class DQN(OffPolicy):
                 "DQN takes one Discrete action. Use --algo sac for continuous actions, or --algo ppo for any kind."
             )
         agent = super().resolve(spec, slots)
-        if agent.privileged:
-            raise CanterError(
-                f"DQN has no separate critic to read the privileged observations {list(agent.privileged)}. "
-                "Use --algo sac or ppo, or show them to the policy with --set 'agent.privileged=[]'."
-            )
+        agent.refuse_privileged()
         return agent
 
     def init_networks(self, spec: Spec, rng: np.random.Generator) -> Networks:

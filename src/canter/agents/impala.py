@@ -38,4 +38,6 @@ class VTrace(PolicyGradient):
 
 class IMPALA(VTrace, A2C):
     optimizer: str | Callable[..., Any] = "soap"
-    learning_rate: Positive = 1e-3
+
+    def default_batch(self, slots: int) -> tuple[int, int]:
+        return max(16, 512 // slots), 1

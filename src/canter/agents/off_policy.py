@@ -79,8 +79,6 @@ class OffPolicy(Agent):
     """How far the target network moves towards the trained one."""
     target_every: Count = 1
     """The updates between such moves. With a `target_rate` of 1, they are hard copies."""
-    quantiles: Annotated[int, Between(1, 256)] = 1
-    """Above 1, values are distributional: this many quantiles of the return."""
     final_learning_rate: Positive | None = None
     """Lower the learning rate linearly to this value by the step budget."""
 
@@ -91,14 +89,37 @@ class OffPolicy(Agent):
     def init_optimizers(self, networks: Any) -> Any: ...
 
     @abc.abstractmethod
-    def update(self, learner: OffPolicyState, batch: Batch, weight: Array, key: Array) -> Update: ...
+    def read(self, learner: OffPolicyState, replay: Replay, index: Array, keys: Array) -> Any:
+        """The batch that starts at the rows `index`. Its field `valid` says which of them count."""
+
+    @abc.abstractmethod
+    def update(self, learner: OffPolicyState, batch: Any, weight: Array, key: Array) -> Update: ...
+
+    def extras_size(self, spec: Spec) -> int:
+        """How many numbers the policy notes at each step for replay to keep."""
+        return 0
+
+    def require_bounds(self, spec: Spec) -> None:
+        if not spec.codec.bounded:
+            bounds = "; ".join(f"{list(leaf.low)} to {list(leaf.high)}" for leaf in spec.action.leaves)
+            raise CanterError(
+                f"{type(self).__name__} spreads its actions over the action bounds, and these are unbounded or at "
+                f"least 1e6: {bounds}. Give the action Box the range that the env really uses, or use --algo ppo."
+            )
+
+    def refuse_privileged(self) -> None:
+        if self.privileged:
+            raise CanterError(
+                f"{type(self).__name__} has no separate critic to read the privileged observations "
+                f"{list(self.privileged)}. Use --algo sac or ppo, or show them to the policy with "
+                "--set 'agent.privileged=[]'."
+            )
 
     def resolve(self, spec: Spec, slots: int) -> Self:
         agent = dataclasses.replace(super().resolve(spec, slots), rollout=self.rollout or max(1, 256 // slots))
         if self.memory != "none":
             raise CanterError(
-                f"{type(self).__name__} learns from single transitions, so it cannot train memory. "
-                "Use --algo ppo, or stack frames."
+                f"{type(self).__name__} learns from replay, so it cannot train memory. Use --algo ppo, or stack frames."
             )
         if self.stepper.needs_curvature:
             raise CanterError("K-FAC serves the policy-gradient methods. Set agent.optimizer to adam or soap.")
@@ -114,7 +135,8 @@ class OffPolicy(Agent):
         return agent
 
     def memory_needs(self, spec: Spec, slots: int) -> dict[str, int]:
-        row = sum(field.size * field.dtype.itemsize for field in jax.tree.leaves(row_layout(spec)))
+        layout = row_layout(spec, self.extras_size(spec))
+        row = sum(field.size * field.dtype.itemsize for field in jax.tree.leaves(layout))
         row += 5 * self.prioritized  # the priority and its share of the tree
         replay = f"replay of {self.capacity:,} rows of {row:,} bytes (agent.capacity)"
         return super().memory_needs(spec, slots) | {replay: row * self.capacity}
@@ -139,7 +161,7 @@ class OffPolicy(Agent):
 
     def init(self, spec: Spec, slots: int, rng: np.random.Generator) -> State:
         learner = self.fine_tune(self.init_learner(spec, slots, rng), None)
-        return State(learner, Replay.create(spec, slots, self.capacity, self.prioritized))
+        return State(learner, Replay.create(spec, slots, self.capacity, self.prioritized, self.extras_size(spec)))
 
     def fine_tune(self, learner: OffPolicyState, std: float | None) -> OffPolicyState:
         networks = learner.networks if std is None else self.with_std(learner.networks, std)
@@ -171,7 +193,7 @@ class OffPolicy(Agent):
             keys = key[None] + jnp.stack([jnp.zeros(4, jnp.int32), 4 * number + jnp.arange(4)], 1).astype(jnp.uint32)
             current = dataclasses.replace(replay, priorities=priorities)
             index, weight = current.sample(keys[0], self.batch_size, self.recency, importance)
-            batch = self._prepare(learner, replay.n_step(spread(index), self.n_step, self.gamma), keys[1:3])
+            batch = self.read(learner, replay, spread(index), keys[1:3])
             result = self.update(after(networks, optimizers, number), batch, weight, keys[3])
             if priorities is not None:
                 # Depending on `weight` orders this write after the sampler's last read. Otherwise XLA copies the tree.
@@ -185,16 +207,12 @@ class OffPolicy(Agent):
         state = State(after(networks, optimizers, count), dataclasses.replace(replay, priorities=priorities))
         return state, metrics | {"updates": state.learner.updates, "learning_rate": self.rate(clock)}
 
-    def _prepare(self, learner: OffPolicyState, batch: Batch, keys: Array) -> Batch:
-        def prepare(obs: dict[str, Array], key: Array) -> dict[str, Array]:
-            obs = {name: select(batch.valid, x) if x.dtype == jnp.float32 else x for name, x in obs.items()}
-            if self.random_shift:
-                obs = shift_images(obs, learner.spec.observation.leaves, self.random_shift, key)
-            return learner.normalizer(obs)
-
-        obs, next_obs = prepare(batch.obs, keys[0]), prepare(batch.next_obs, keys[1])
-        reward = batch.reward / learner.returns.size if self.normalize_rewards else batch.reward
-        return batch._replace(obs=obs, next_obs=next_obs, reward=reward, action=select(batch.valid, batch.action))
+    def prepare(self, learner: OffPolicyState, obs: dict[str, Array], valid: Array, key: Array) -> dict[str, Array]:
+        """Stored observations as the networks read them."""
+        obs = {name: select(valid, x) if x.dtype == jnp.float32 else x for name, x in obs.items()}
+        if self.random_shift:
+            obs = shift_images(obs, learner.spec.observation.leaves, self.random_shift, key)
+        return learner.normalizer(obs)
 
     def rate(self, clock: Clock) -> Array:
         return jnp.minimum(
@@ -205,4 +223,20 @@ class OffPolicy(Agent):
         """The target network after one more update."""
         return optax.incremental_update(
             trained, target, jnp.where((updates + 1) % self.target_every == 0, self.target_rate, 0.0)
+        )
+
+
+class QLearning(OffPolicy):
+    """Learns the values of actions from n-step transitions."""
+
+    quantiles: Annotated[int, Between(1, 256)] = 1
+    """Above 1, values are distributional: this many quantiles of the return."""
+
+    def read(self, learner: OffPolicyState, replay: Replay, index: Array, keys: Array) -> Batch:
+        batch = replay.n_step(index, self.n_step, self.gamma)
+        return batch._replace(
+            obs=self.prepare(learner, batch.obs, batch.valid, keys[0]),
+            next_obs=self.prepare(learner, batch.next_obs, batch.valid, keys[1]),
+            reward=batch.reward / learner.returns.size if self.normalize_rewards else batch.reward,
+            action=select(batch.valid, batch.action),
         )

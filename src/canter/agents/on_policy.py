@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import equinox as eqx
@@ -10,16 +9,16 @@ import jax
 import numpy as np
 
 from canter.agents.actor_critic import Actor, ActorCritic, Critic, StochasticPolicy, feedback_size
-from canter.agents.base import Agent, ReturnScale
+from canter.agents.base import ReturnScale, WithCritic
 from canter.core.agent import State
 from canter.core.errors import CanterError
 from canter.core.settings import Between, Count, Fraction, NonNegative, Positive
-from canter.core.spaces import Leaf, Spec
+from canter.core.spaces import Spec
 from canter.core.types import Array
 from canter.nets.encoder import Normalizer
 from canter.nets.heads import ActionHead, Std, StdKind, ValueHead
 from canter.nets.memory import Memory
-from canter.nets.settings import Network, Width
+from canter.nets.settings import MemoryKind, Network, Width
 from canter.nets.trunk import Trunk
 from canter.ops.moments import Moments
 
@@ -45,7 +44,7 @@ class OnPolicyState(eqx.Module):
     spec: Spec = eqx.field(static=True)
 
 
-class OnPolicy(Agent):
+class OnPolicy(WithCritic):
     """An actor and a critic that learn from the latest rollout alone."""
 
     policy_class: ClassVar[type[StochasticPolicy]] = StochasticPolicy
@@ -74,6 +73,8 @@ class OnPolicy(Agent):
     """Predict values as this many two-hot bins over their symlog."""
     entropy_coef: float = 0.0
     """The weight of the entropy bonus."""
+    final_entropy_coef: float | None = None
+    """Move `entropy_coef` linearly to this value by the step budget."""
     kl_coef: NonNegative = 0.0
     """The weight of a penalty on the KL divergence from the policy before the update."""
     bounds_coef: NonNegative = 0.0
@@ -94,12 +95,24 @@ class OnPolicy(Agent):
     """Move `target_kl` linearly to this value by the step budget."""
     adapt_every: Literal["minibatch", "epoch", "update"] = "update"
     """How often the adaptive schedule acts."""
+    kl_since: Literal["update", "epoch"] = "update"
+    """`epoch` steers by how far the policy has moved since it last passed over the same samples."""
     shared: bool = False
     """Give the actor and the critic one network and one optimiser."""
     critic_network: Network | None = None
     """The critic's network, if it differs from `network`."""
-    critic_learning_rate: Positive | None = None
-    """A separate critic's rate; by default `learning_rate`. The adaptive schedule leaves it alone."""
+    joint_optimizer: bool = False
+    """Give separate networks one optimiser, with one learning rate and one limit on their gradients."""
+    critic_epochs: Annotated[int, Between(1, 1000)] | None = None
+    """Train a separate critic apart, with this many passes before the policy's."""
+    critic_minibatch_size: Count | None = None
+    """With `critic_epochs`, the env steps in each of its gradient steps. In a team each holds every agent's."""
+    actor_value_coef: NonNegative | None = None
+    """Beside a separate critic, have the policy's network learn values too, with this weight."""
+    critic_memory: MemoryKind | None = None
+    """A separate critic's kind of recurrent layer; by default `memory`."""
+    critic_memory_size: Width | None = None
+    """Its width; by default `memory_size`."""
     memory_size: Width = 64
     """The width of each recurrent layer."""
     memory_layers: Annotated[int, Between(1, 16)] = 1
@@ -122,6 +135,12 @@ class OnPolicy(Agent):
     """Replace the Gaussian with this many two-hot bins for each continuous action."""
     rescale_actions: bool = True
     """Map ±1 to the env's finite bounds. Actions are clipped to the bounds either way."""
+    action_limit: Positive | None = eqx.field(static=True, default=None)
+    """Treat the bounds of continuous actions as ± this, as an env with unbounded actions may need."""
+
+    @property
+    def has_one_optimizer(self) -> bool:
+        return self.shared or self.joint_optimizer
 
     def default_batch(self, slots: int) -> tuple[int, int]:
         """The rollout and the number of minibatches, unless they are set."""
@@ -130,7 +149,7 @@ class OnPolicy(Agent):
     def resolve(self, spec: Spec, slots: int) -> Self:
         agent = super().resolve(spec, slots)
         rollout, minibatches = self.default_batch(slots)
-        length = 1 if self.memory == "none" else self.sequence_length
+        length = 1 if {self.memory, self.critic_memory} <= {"none", None} else self.sequence_length
         step = length or min(16, rollout)
         rollout = self.rollout or -(-rollout // step) * step
         length = length or max(size for size in range(1, 17) if rollout % size == 0)
@@ -142,7 +161,9 @@ class OnPolicy(Agent):
                 f"agent.minibatch_size is {minibatch:,}, and must be from {length} to {rollout * slots:,}: "
                 f"a rollout holds {slots:,} envs x {rollout:,} steps. Change it, num_envs or agent.rollout."
             )
-        privileged = agent.actor_leaves(spec) != agent.critic_leaves(spec)
+        privileged = agent.critic_leaves(spec) != agent.actor_leaves(spec) and bool(agent.privileged)
+        if self.has_one_optimizer and self.critic_epochs:
+            raise CanterError("agent.critic_epochs trains the critic apart, so it cannot share the policy's optimiser.")
         if self.shared and (privileged or self.critic_network or self.critic_learning_rate):
             raise CanterError(
                 "agent.shared gives the actor and the critic one network and optimiser, which rules out privileged "
@@ -155,43 +176,49 @@ class OnPolicy(Agent):
             raise CanterError(
                 "agent.action_bins needs finite action bounds. Bound the action space, or set it to null."
             )
-        self._check_std(self.initial_std)
         return dataclasses.replace(agent, rollout=rollout, minibatch_size=minibatch, sequence_length=length)
 
-    def _check_std(self, std: float) -> None:
-        if self.std_kind == "bounded" and not self.std_limits[0] < std < self.std_limits[1]:
-            raise CanterError(f"A std of {std} is not strictly within agent.std_limits, {list(self.std_limits)}.")
-
-    def _trunk(self, spec: Spec, leaves: Sequence[Leaf], settings: Network, rng: np.random.Generator) -> Trunk:
-        memory = functools.partial(Memory, self.memory, size=self.memory_size, layers=self.memory_layers, rng=rng)
+    def _trunk(self, spec: Spec, rng: np.random.Generator, critic: bool = False) -> Trunk:
+        leaves, settings, kind, size = self.actor_leaves(spec), self.network, self.memory, self.memory_size
+        if critic:
+            leaves, settings = self.critic_leaves(spec), self.critic_network or settings
+            kind, size = self.critic_memory or kind, self.critic_memory_size or size
+        memory = functools.partial(Memory, kind, size=size, layers=self.memory_layers, rng=rng)
         return Trunk(
             leaves,
             settings,
             rng,
             feedback_size=self.feedback * feedback_size(spec),
-            make_memory=None if self.memory == "none" else memory,
+            make_memory=None if kind == "none" else memory,
             memory_first=self.memory_position == "before",
         )
 
     def _policy(self, spec: Spec, normalizer: Normalizer, actor: Actor) -> StochasticPolicy:
-        return self.policy_class(spec, normalizer.only(actor.trunk.names), actor, self.feedback, self.rescale_actions)
+        options = self.feedback, self.rescale_actions, self.action_limit
+        return self.policy_class(spec, normalizer.only(actor.trunk.names), actor, *options)
 
     def action_head(self, inputs: int, spec: Spec, rng: np.random.Generator) -> Any:
         std, by_state = Std(self.std_kind, self.std_limits), self.state_dependent_std
-        return ActionHead.create(inputs, spec.codec, rng, std=std, state_dependent=by_state, bins=self.action_bins)
+        return ActionHead.create(
+            inputs, spec.codec, self.network, rng, std=std, state_dependent=by_state, bins=self.action_bins
+        )
 
     def value_count(self, spec: Spec) -> int:
         return spec.reward_size
 
     def init_policy(self, spec: Spec, rng: np.random.Generator) -> StochasticPolicy:
-        trunk = self._trunk(spec, self.actor_leaves(spec), self.network, rng)
+        trunk = self._trunk(spec, rng)
         head = self.action_head(trunk.size, spec, rng).with_std(self.initial_std)
-        return self._policy(spec, self.make_normalizer(spec), Actor(trunk, head))
+        value = None if self.actor_value_coef is None else self._value_head(trunk, spec, rng)
+        return self._policy(spec, self.make_normalizer(spec), Actor(trunk, head, value))
+
+    def _value_head(self, trunk: Trunk, spec: Spec, rng: np.random.Generator) -> ValueHead:
+        return ValueHead(trunk.size, self.value_count(spec), self.value_bins, trunk.mlp.settings, rng)
 
     def init(self, spec: Spec, slots: int, rng: np.random.Generator) -> State:
-        actor, settings = self.init_policy(spec, rng).actor, self.critic_network or self.network
-        trunk = None if self.shared else self._trunk(spec, self.critic_leaves(spec), settings, rng)
-        head = ValueHead((trunk or actor.trunk).size, self.value_count(spec), self.value_bins, rng)
+        actor = self.init_policy(spec, rng).actor
+        trunk = None if self.shared else self._trunk(spec, rng, critic=True)
+        head = self._value_head(trunk or actor.trunk, spec, rng)
         training = self._start(ActorCritic(actor, Critic(trunk, head)))
         carry = np.zeros((slots, trunk.carry_size), np.float32) if trunk and trunk.memory else None
         values, returns = Moments.create((spec.reward_size,)), ReturnScale.create(slots)
@@ -203,7 +230,7 @@ class OnPolicy(Agent):
 
     def optimized_parts(self, model: ActorCritic) -> tuple[Any, ...]:
         """The model as one part for each optimiser."""
-        return (model,) if self.shared else tuple(model)
+        return (model,) if self.has_one_optimizer else tuple(model)
 
     def policy(self, state: State) -> StochasticPolicy:
         learner = state.learner
@@ -212,6 +239,5 @@ class OnPolicy(Agent):
     def fine_tune(self, learner: OnPolicyState, std: float | None) -> OnPolicyState:
         actor, critic = learner.training.model
         if std is not None:
-            self._check_std(std)
             actor = actor._replace(head=actor.head.with_std(std))
         return dataclasses.replace(learner, training=self._start(ActorCritic(actor, critic)))

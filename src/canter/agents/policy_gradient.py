@@ -1,6 +1,7 @@
 """The update that the policy-gradient methods share: estimate advantages, then descend a loss in minibatches."""
 
 import abc
+import dataclasses
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from canter.agents.actor_critic import ActorCritic, Outputs
 from canter.agents.base import Metrics
 from canter.agents.on_policy import OnPolicy, OnPolicyState, Training
-from canter.agents.samples import Rollout, Samples, minibatches, read_rollout, without_first, without_last
+from canter.agents.samples import Rollout, Samples, minibatches, read_rollout, unshuffle, without_first, without_last
 from canter.core.agent import State
 from canter.core.reduce import masked_mean, masked_variance, select
 from canter.core.stream import transitions
@@ -21,8 +22,10 @@ from canter.ops.losses import bounds_excess
 from canter.ops.moments import Moments
 from canter.ops.returns import Estimate, gae, outcome_values
 from canter.optim import schedules
+from canter.optim.optimizer import Optimizer
 
 LARGEST_LAG_RATIO = 2.0
+ACTOR, CRITIC = 0, 1
 
 
 class PolicyGradient(OnPolicy):
@@ -53,6 +56,10 @@ class PolicyGradient(OnPolicy):
     def further_loss(self, model: ActorCritic, outputs: Outputs, batch: Samples) -> tuple[Array, Metrics]:
         return outputs.auxiliary_loss, {}
 
+    def learn(self, state: State, trajectory: Trajectory, clock: Clock, key: Array) -> tuple[State, Metrics]:
+        entropy_coef = schedules.linear(self.entropy_coef, self.final_entropy_coef, clock.progress)
+        return OnPolicy.learn(dataclasses.replace(self, entropy_coef=entropy_coef), state, trajectory, clock, key)
+
     def improve(self, state: State, trajectory: Trajectory, clock: Clock, key: Array) -> tuple[State, Metrics]:
         learner: OnPolicyState = state.learner
         steps, flow = trajectory.steps, transitions(trajectory.steps)
@@ -75,9 +82,20 @@ class PolicyGradient(OnPolicy):
         inputs, old_value = without_last(rollout.inputs), moments.normalize(values)
         samples = Samples(inputs, carries, rollout.action, flow.valid, old, old_log_prob, old_value, lag_ratio)
 
-        def epoch(carried: tuple[Training, Estimate], row: tuple[Array, Array]) -> tuple[Any, Metrics]:
-            (training, estimate), (is_last, key) = carried, row
-            training, metrics = self._epoch(training, self._with_targets(samples, estimate, moments), clock, key)
+        training = learner.training
+        if self.schedule != "adaptive":
+            training = training._replace(rate=self._scheduled(self.learning_rate, clock))
+        if self.critic_epochs:
+            size = (self.critic_minibatch_size or 0) * learner.spec.width
+            fixed, keys = self._with_targets(samples, estimate, moments), jax.random.split(key + 1, self.critic_epochs)
+            training, _ = jax.lax.scan(
+                lambda training, key: (self._epoch(training, fixed, clock, key, CRITIC, size)[0], None), training, keys
+            )
+
+        def epoch(carried: tuple[Training, Estimate, Any], row: tuple[Array, Array]) -> tuple[Any, Metrics]:
+            (training, estimate, latest), (is_last, key) = carried, row
+            batch = self._with_targets(samples, estimate, moments)._replace(latest=latest)
+            training, metrics, latest = self._epoch(training, batch, clock, key, ACTOR if self.critic_epochs else None)
 
             def recompute() -> Estimate:
                 outputs = training.model(rollout.inputs, rollout.start)
@@ -85,13 +103,12 @@ class PolicyGradient(OnPolicy):
 
             if self.recompute_advantages:
                 estimate = jax.lax.cond(is_last, lambda: estimate, recompute)
-            return (training, estimate), metrics
+            return (training, estimate, latest), metrics
 
-        training = learner.training
-        if self.schedule != "adaptive":
-            training = training._replace(rate=self._scheduled(self.learning_rate, clock))
         rows = jnp.arange(self.epochs) == self.epochs - 1, jax.random.split(key, self.epochs)
-        (training, _), metrics = jax.lax.scan(epoch, (training, estimate), rows)
+        (training, *_), metrics = jax.lax.scan(
+            epoch, (training, estimate, old if self.kl_since == "epoch" else None), rows
+        )
         metrics = {name: by_epoch[-1] for name, by_epoch in metrics.items()}
         training = self._adapt("update", training, metrics["kl"], clock)
 
@@ -119,31 +136,44 @@ class PolicyGradient(OnPolicy):
             advantage = (advantage - masked_mean(advantage, samples.valid)) / (std + 1e-8)
         return samples._replace(advantage=advantage, target=moments.normalize(estimate.target))
 
-    def _epoch(self, training: Training, samples: Samples, clock: Clock, key: Array) -> tuple[Training, Metrics]:
+    def _epoch(
+        self, training: Training, samples: Samples, clock: Clock, key: Array, only: int | None, size: int = 0
+    ) -> tuple[Training, Metrics, Any]:
+        """One pass, which changes the whole model or `only` one part. Also gives the next `Samples.latest`."""
         assert self.sequence_length is not None
         assert self.minibatch_size is not None
-        order, fetch = minibatches(samples, self.sequence_length, self.minibatch_size, key)
+        size = max(size or self.minibatch_size, self.sequence_length)
+        order, fetch = minibatches(samples, self.sequence_length, size, key)
 
-        def descend(training: Training, numbers: Array) -> tuple[Training, Metrics]:
-            training, metrics = self._descend(training, fetch(numbers), clock, jax.random.fold_in(key, numbers[0]))
-            return self._adapt("minibatch", training, metrics["kl"], clock), metrics
+        def adapt(moment: str, training: Training, metrics: Metrics) -> Training:
+            return training if only == CRITIC else self._adapt(moment, training, metrics["kl"], clock)
 
-        training, metrics = jax.lax.scan(descend, training, order)
+        def descend(training: Training, numbers: Array) -> tuple[Training, tuple[Metrics, Any]]:
+            batch, own_key = fetch(numbers), jax.random.fold_in(key, numbers[0])
+            training, metrics, latest = self._descend(training, batch, clock, own_key, only)
+            return adapt("minibatch", training, metrics), (metrics, None if samples.latest is None else latest)
+
+        training, (metrics, latest) = jax.lax.scan(descend, training, order)
         metrics = {name: values.mean() for name, values in metrics.items()}
-        return self._adapt("epoch", training, metrics["kl"], clock), metrics
+        return adapt("epoch", training, metrics), metrics, unshuffle(latest, order, samples.valid.shape)
 
-    def _descend(self, training: Training, batch: Samples, clock: Clock, key: Array) -> tuple[Training, Metrics]:
+    def _descend(
+        self, training: Training, batch: Samples, clock: Clock, key: Array, only: int | None
+    ) -> tuple[Training, Metrics, Any]:
         model, split = training.model, self.optimized_parts
-        gradients, metrics = jax.grad(self.loss, has_aux=True)(model, batch, key)
+        gradients, (metrics, latest) = jax.grad(self.loss, has_aux=True)(model, batch, key)
         critic_rate = self.learning_rate if self.critic_learning_rate is None else self.critic_learning_rate
         rates = training.rate, self._scheduled(critic_rate, clock)
-        inputs = [split(model), split(gradients), training.optimizers, rates]
+        inputs = [(self.stepper, self.critic_stepper), split(model), split(gradients), training.optimizers, rates]
         if self.stepper.needs_curvature:
             curvature = measure_curvature(lambda model: self._surprise(model, batch, key), model, batch.valid.sum())
             inputs.append(split(curvature))
-        parts, optimizers, norms = zip(*map(self.stepper.step, *inputs), strict=True)
-        model = parts[0] if self.shared else ActorCritic(*parts)
-        return Training(model, optimizers, training.rate), metrics | {"gradient_norm": norms[0]}
+        stepped = list(map(Optimizer.step, *inputs))
+        if only is not None:  # the compiler drops the work on the other part
+            stepped[1 - only] = model[1 - only], training.optimizers[1 - only], 0.0
+        parts, optimizers, norms = zip(*stepped, strict=True)
+        model = parts[0] if self.has_one_optimizer else ActorCritic(*parts)
+        return Training(model, optimizers, training.rate), metrics | {"gradient_norm": norms[0]}, latest
 
     def _surprise(self, model: ActorCritic, batch: Samples, key: Array) -> Array:
         """The summed negative log-likelihood of the model's own samples, whose gradients give its Fisher matrix."""
@@ -154,7 +184,8 @@ class PolicyGradient(OnPolicy):
         value_loss = model.critic.head.loss(outputs.value_features, target=target, old=value, clip=None)
         return select(batch.valid, value_loss - outputs.distribution.log_prob(action)).sum()
 
-    def loss(self, model: ActorCritic, batch: Samples, key: Array) -> tuple[Array, Metrics]:
+    def loss(self, model: ActorCritic, batch: Samples, key: Array) -> tuple[Array, tuple[Metrics, Any]]:
+        """The loss, and beside it the diagnostics and the distribution."""
         outputs = batch.outputs(model)
         distribution = outputs.distribution
         policy_loss, terms = self.policy_loss(select(batch.valid, distribution.log_prob(batch.action)), batch)
@@ -163,13 +194,19 @@ class PolicyGradient(OnPolicy):
         total, further = self.further_loss(model, outputs, batch)
         total += policy_loss + self.value_coef * value_loss - self.entropy_coef * entropy + self.kl_coef * kl
         terms |= further | {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy, "kl": kl}
+        if batch.latest is not None:
+            terms["kl"] = batch.latest.kl(distribution)
+        if head := model.actor.value:
+            own = head.loss(outputs.actor_features, target=batch.target, old=batch.old_value, clip=self.value_clip)
+            total += self.actor_value_coef * own
         if isinstance(gaussian := distribution.continuous, Gaussian):
             terms["std"] = jnp.exp(gaussian.log_std).mean(-1)
             total += self.bounds_coef * bounds_excess(gaussian.mean, self.bounds_limit)
         if self.random_shift:
             terms["consistency_loss"] = self._inconsistency(model, outputs, batch, key)
             total += self.consistency_coef * terms["consistency_loss"]
-        return masked_mean(total, batch.valid), {name: masked_mean(term, batch.valid) for name, term in terms.items()}
+        means = {name: masked_mean(term, batch.valid) for name, term in terms.items()}
+        return masked_mean(total, batch.valid), (means, distribution)
 
     def _inconsistency(self, model: ActorCritic, outputs: Outputs, batch: Samples, key: Array) -> Array:
         """How far the outputs move when the images are shifted, as in DrAC (Raileanu et al., 2021)."""

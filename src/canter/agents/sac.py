@@ -12,8 +12,8 @@ import numpy as np
 import optax
 
 from canter.agents.actor_critic import Actor
-from canter.agents.base import policy_inputs
-from canter.agents.off_policy import OffPolicy, OffPolicyState, Rate, Update
+from canter.agents.base import WithCritic, policy_inputs
+from canter.agents.off_policy import OffPolicyState, QLearning, Rate, Update
 from canter.core.agent import Decision, Mode, Policy, State
 from canter.core.errors import CanterError
 from canter.core.parallel import when
@@ -25,7 +25,7 @@ from canter.nets.critics import Critics, at_choice
 from canter.nets.encoder import Normalizer, Observations
 from canter.nets.heads import ActionHead, Std
 from canter.nets.settings import Network
-from canter.nets.trunk import Inputs, Trunk
+from canter.nets.trunk import Trunk
 from canter.ops.distributions import ILLEGAL, Categorical, Gaussian
 from canter.ops.losses import quantile_error
 from canter.optim import schedules
@@ -55,10 +55,9 @@ class SoftValue(NamedTuple):
 
 def distribution_of(actor: Actor, obs: Observations) -> tuple[Gaussian | Categorical, Array]:
     """The policy, before tanh if it is continuous, and the auxiliary loss."""
-    first = jnp.zeros((1, len(next(iter(obs.values())))), bool)
-    features = actor.trunk(Inputs({name: value[None] for name, value in obs.items()}, first), None)
-    continuous, discrete = actor.head(features.values[0], obs.get(ACTION_MASK))
-    return continuous or discrete, features.auxiliary_loss[0]
+    features, auxiliary_loss = actor.trunk.of_batch(obs)
+    continuous, discrete = actor.head(features, obs.get(ACTION_MASK))
+    return continuous or discrete, auxiliary_loss
 
 
 class SquashedPolicy(Policy):
@@ -75,7 +74,7 @@ class SquashedPolicy(Policy):
         return Decision(None, jnp.tanh(action) if isinstance(distribution, Gaussian) else action, action[:, :0])
 
 
-class SAC(OffPolicy):
+class SAC(WithCritic, QLearning):
     diagnostics: ClassVar = ("critic_loss", "value", "entropy", "temperature", "gradient_norm")
 
     critics: Annotated[int, Between(1, 32)] = 2
@@ -116,25 +115,13 @@ class SAC(OffPolicy):
                 "SAC takes continuous actions or one Discrete action, and this env has several kinds or choices. "
                 "Use --algo ppo."
             )
-        if not codec.bounded:
-            bounds = "; ".join(f"{list(leaf.low)} to {list(leaf.high)}" for leaf in spec.action.leaves)
-            raise CanterError(
-                f"SAC spreads its actions over the action bounds, and these are unbounded or at least 1e6: {bounds}. "
-                "Give the action Box the range that the env really uses, or use --algo ppo."
-            )
-        self._check_std(INITIAL_STD)
+        self.require_bounds(spec)
         pessimism = float(bool(codec.continuous)) if self.pessimism is None else self.pessimism
         return dataclasses.replace(super().resolve(spec, slots), pessimism=pessimism)
 
-    def _check_std(self, std: float) -> None:
-        if not self.std_limits[0] < std < self.std_limits[1]:
-            raise CanterError(
-                f"agent.std_limits, {list(self.std_limits)}, must lie on either side of the first std, {std}."
-            )
-
     def init_networks(self, spec: Spec, rng: np.random.Generator) -> Networks:
-        trunk = Trunk(self.actor_leaves(spec), self.network, rng)
-        head = ActionHead.create(trunk.size, spec.codec, rng, std=Std("bounded", self.std_limits), state_dependent=True)
+        trunk, std = Trunk(self.actor_leaves(spec), self.network, rng), Std("bounded", self.std_limits)
+        head = ActionHead.create(trunk.size, spec.codec, self.network, rng, std=std, state_dependent=True)
         critics = Critics(
             self.critic_leaves(spec), spec.codec, self.critic_network, rng, count=self.critics, quantiles=self.quantiles
         )
@@ -154,7 +141,6 @@ class SAC(OffPolicy):
         return SquashedPolicy(state.learner.spec, state.learner.normalizer.only(actor.trunk.names), actor)
 
     def with_std(self, networks: Networks, std: float) -> Networks:
-        self._check_std(std)
         actor = networks.actor._replace(head=networks.actor.head.with_std(std))
         return networks._replace(actor=actor, average=networks.average and actor)
 
@@ -194,7 +180,8 @@ class SAC(OffPolicy):
             return masked_mean(weight * loss, batch.valid), values.mean(-1)
 
         (loss, values), gradients = jax.value_and_grad(critic_loss, has_aux=True)(networks.critics)
-        critics, critic_state, norm = self.stepper.step(networks.critics, gradients, critic_state, rate)
+        faster = 1.0 if self.critic_learning_rate is None else self.critic_learning_rate / self.learning_rate
+        critics, critic_state, norm = self.critic_stepper.step(networks.critics, gradients, critic_state, faster * rate)
 
         def actor_loss(actor: Actor) -> tuple[Array, Array]:
             soft = self.soft_value(actor, critics, batch.obs, temperature, noise[1], progress)

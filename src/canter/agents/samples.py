@@ -49,6 +49,8 @@ class Samples(NamedTuple):
     """How much likelier the action is under `old` than under the policy that took it: 1 unless acting lags."""
     advantage: Array = None
     target: Array = None
+    latest: Any = None
+    """The distribution at the last pass over each sample, where the KL is measured from that."""
 
     def outputs(self, model: ActorCritic) -> Outputs:
         return model(self.inputs, jax.tree.map(lambda x: x[0], self.carries))
@@ -96,6 +98,18 @@ def minibatches(samples: Samples, length: int, size: int, key: Array) -> tuple[A
 
     order = jnp.argsort(jax.random.bits(key, (padded,))) if count > 1 else jnp.arange(padded)
     return order.reshape(count, -1), fetch
+
+
+def unshuffle(parts: Any, order: Array, shape: tuple[int, ...]) -> Any:
+    """From what each minibatch of `order` gave, `[minibatches, length, size, ...]`, back to the rollout's `shape`."""
+
+    def restore(x: Array) -> Array:
+        length, (steps, slots) = x.shape[1], shape
+        sequences = x.swapaxes(1, 2).reshape(-1, length, *x.shape[3:])[jnp.argsort(order.ravel())]
+        cut = sequences[: steps * slots // length].reshape(-1, slots, length, *x.shape[3:])
+        return cut.swapaxes(1, 2).reshape(steps, slots, *x.shape[3:])
+
+    return jax.tree.map(restore, parts)
 
 
 def without_first(rows: Any) -> Any:

@@ -1,12 +1,12 @@
 """What a runner may ask of a learning algorithm."""
 
 import abc
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import equinox as eqx
 import numpy as np
 
-from canter.core.spaces import ActionCodec, Spec
+from canter.core.spaces import ActionCodec, Group, Spec
 from canter.core.types import Array, Clock, Percept, Trajectory
 
 Mode = Literal["sample", "deterministic"]
@@ -37,6 +37,14 @@ class Policy(eqx.Module):
     def initial_carry(self, batch: int) -> Array | None:
         """The memory `[batch, n]` before any episode, if there is any."""
         return None
+
+    def for_group(self, group: Group) -> "Policy":
+        """The part that acts for one group of a team."""
+        return self
+
+    def without_search(self) -> Self:
+        """For a policy that plans, its network's first guess. It has the same arrays."""
+        return self
 
     @abc.abstractmethod
     def __call__(self, carry: Array | None, percept: Percept, key: Array, mode: Mode) -> Decision: ...

@@ -14,6 +14,9 @@ from canter.core.errors import CanterError
 ACTION_MASK = "action_mask"
 """The observation key that holds which discrete actions are legal."""
 
+AGENT_ID, GLOBAL_STATE = "agent_id", "global_state"
+"""The observations that each agent of a team gets beside its own."""
+
 LARGEST_BOUND = 1e6
 """An action bound of this size or more means "no bound", as float32's maximum often does."""
 
@@ -51,7 +54,7 @@ class Leaf:
     @functools.cached_property
     def storage(self) -> np.dtype[Any]:
         """The dtype in which an observation travels from the simulator to the network."""
-        if self.name == ACTION_MASK:
+        if self.path[-1:] == (ACTION_MASK,) and self.dtype == "bool":
             return np.dtype(bool)
         return np.dtype("int32" if self.discrete else "uint8" if self.is_image else "float32")
 
@@ -112,9 +115,11 @@ class ActionCodec:
     index of each discrete choice.
     """
 
-    def __init__(self, space: Space, rescale: bool = True) -> None:
+    def __init__(self, space: Space, rescale: bool = True, limit: float | None = None) -> None:
+        """With a `limit`, continuous actions stay within ±limit, and that is what ±1 stands for."""
         continuous = [leaf for leaf in space.leaves if not leaf.discrete]
         discrete = [leaf for leaf in space.leaves if leaf.discrete]
+        self.options = rescale, limit
         self.continuous = sum(leaf.size for leaf in continuous)
         self.counts = tuple(count for leaf in discrete for count in leaf.counts)
         self.size = self.continuous + len(self.counts)
@@ -124,7 +129,9 @@ class ActionCodec:
         for leaf in continuous + discrete:
             low, high = np.array(leaf.low, float), np.array(leaf.high, float)
             scale, shift = np.ones(leaf.size), low.copy() if leaf.discrete else np.zeros(leaf.size)
-            if rescale and not leaf.discrete:
+            if limit and not leaf.discrete:
+                scale, low, high = scale * limit**rescale, np.maximum(low, -limit), np.minimum(high, limit)
+            elif rescale and not leaf.discrete:
                 finite = np.maximum(abs(low), abs(high)) < LARGEST_BOUND
                 scale[finite], shift[finite] = (high[finite] - low[finite]) / 2, (high[finite] + low[finite]) / 2
             rounded = np.dtype(leaf.dtype).kind != "f"
@@ -155,6 +162,28 @@ class Spec:
     """Above 1, the observation is this many consecutive frames along its first axis, oldest first."""
     zero_padded: bool = False
     """Whether an episode's first stack is filled with zeros rather than with its first frame."""
+    actuators: tuple[str, ...] = ()
+    control_period: float | None = None
+    """The seconds that one action lasts."""
+    agents: tuple[str, ...] = ()
+    """In a team, the agents that fill each env's consecutive slots."""
+    groups: tuple["Group", ...] = ()
+    """Where the agents' spaces differ, those who share theirs. This spec's spaces then hold all the groups'."""
+
+    @property
+    def width(self) -> int:
+        """The slots of one env."""
+        return len(self.agents) or 1
+
+    def group_of(self, agent: int) -> "Group":
+        return next((group for group in self.groups if agent in group.members), None) or Group(
+            "", tuple(range(self.width)), self
+        )
+
+    def place(self, slot: int) -> str:
+        """How an error names a slot."""
+        env, agent = divmod(slot, self.width)
+        return f"env {env} for agent '{self.agents[agent]}'" if self.agents else f"slot {slot}"
 
     @property
     def masked(self) -> bool:
@@ -176,4 +205,25 @@ class Spec:
             return Leaf(**values)
 
         spaces = {side: Space(tuple(map(leaf, data[side]["leaves"]))) for side in ("observation", "action")}
-        return cls(**{**data, **spaces})
+        groups = [Group(g["name"], tuple(g["members"]), cls.from_data(g["spec"])) for g in data.get("groups", ())]
+        names = {key: tuple(data.get(key, ())) for key in ("actuators", "agents")}
+        return cls(**{**data, **spaces, **names, "groups": tuple(groups)})
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Agents with the same spaces, who share a policy. An env's only group has no name."""
+
+    name: str
+    members: tuple[int, ...]
+    """Their places among the env's agents."""
+    spec: Spec
+
+    def qualified(self, name: str) -> str:
+        """What the env calls one of this group's arrays."""
+        return f"{self.name}/{name}" if self.name else name
+
+    def own(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """Of an env's observations or actions, this group's."""
+        prefix = self.qualified("")
+        return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}

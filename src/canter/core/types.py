@@ -76,6 +76,10 @@ class HostEnv(abc.ABC):
 
     spec: Spec
     num_envs: int
+    """The number of slots, which in a team is one for each agent of each env."""
+    has_opponent = False
+    opponent: Any = None
+    """In a two-player game, who plays the other seat. It may be replaced by one with the same kind of memory."""
 
     @abc.abstractmethod
     def reset(self, seed: int) -> Step:
@@ -99,6 +103,10 @@ class HostEnv(abc.ABC):
     def metrics(self) -> dict[str, float]:
         """Counters of the simulator itself."""
         return {}
+
+    def render(self) -> Array | None:
+        """An RGB picture of the first env, if the simulator can draw one."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Release threads, processes and windows."""

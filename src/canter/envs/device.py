@@ -1,5 +1,6 @@
 """Batches a `JaxEnv`: as pure functions for the compiled runner, and as a host env for evaluation."""
 
+import abc
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from canter.core.trees import names
 from canter.core.types import Array, Arrays, HostEnv, Step
 from canter.envs import TOLERATED_DIVERGENCES
 from canter.envs.jax_env import JaxEnv
+from canter.envs.opponents import Opponent, RandomPolicy
 from canter.envs.spaces import convert_spaces
 
 _FAULT = "fault"
@@ -25,21 +27,43 @@ class Simulation(NamedTuple):
     ended: Array
 
 
-class Simulator:
+class Params(NamedTuple):
+    """What a simulator is told at each step."""
+
+    progress: Array
+    opponent: Any
+
+
+class BatchSimulator(abc.ABC):
+    """A batch of envs as pure functions, with one key for each env. It resets those whose episodes have ended."""
+
+    has_opponent = False
+    max_divergence_rate = 0.0
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self.compiled_reset, self.compiled_step = jax.jit(self.reset), jax.jit(self.step)
+
+    @abc.abstractmethod
+    def reset(self, keys: Array, params: Params) -> tuple[Any, Step]: ...
+
+    @abc.abstractmethod
+    def step(self, simulation: Any, action: Arrays, keys: Array, params: Params) -> tuple[Any, Step]: ...
+
+
+class Simulator(BatchSimulator):
     """A slot whose episode has ended spends its next step on a fresh reset, so its last observation is kept."""
 
     def __init__(self, env: JaxEnv) -> None:
         for name in ("observation_space", "action_space"):
             if not hasattr(env, name):
                 raise CanterError(f"{type(env).__name__} has no {name}. Set it to a Gymnasium space.")
-        self.env = env
-        self.spec = Spec(
-            *convert_spaces(env.observation_space, env.action_space, False), time_limit=env.max_episode_steps
-        )
+        self.env, self.max_divergence_rate = env, env.max_divergence_rate
+        spaces = convert_spaces(env.observation_space, env.action_space, False)
+        super().__init__(Spec(*spaces, time_limit=env.max_episode_steps))
         # Jitted, so that each is traced once however many programs use it.
         self._reset_all = jax.vmap(jax.jit(self._start))
         self._step_all = jax.vmap(jax.jit(self._advance), (0, 0, 0, None))
-        self.compiled_reset, self.compiled_step = jax.jit(self.reset), jax.jit(self.step)
 
     def _observe(self, obs: Any) -> dict[str, Array]:
         return {leaf.name: jnp.asarray(leaf.pick(obs), leaf.storage) for leaf in self.spec.observation.leaves}
@@ -69,7 +93,7 @@ class Simulator:
         )
         return after, self._observe(obs), *scalars
 
-    def reset(self, keys: Array) -> tuple[Simulation, Step]:
+    def reset(self, keys: Array, params: Params) -> tuple[Simulation, Step]:
         state, obs = self._reset_all(keys)
         no, zero = jnp.zeros(len(keys), bool), jnp.zeros(len(keys))
         action = self.spec.codec.decode(jnp.zeros((len(keys), self.spec.codec.size)), jnp)
@@ -78,9 +102,10 @@ class Simulator:
         row = Step(jax.tree.map(_finite, obs), zero, no, no, ~no, ~no, None, info)
         return Simulation(state, jnp.zeros(len(keys), jnp.int32), no), row
 
-    def step(self, simulation: Simulation, action: Arrays, keys: Array, progress: Array) -> tuple[Simulation, Step]:
+    def step(self, simulation: Simulation, action: Arrays, keys: Array, params: Params) -> tuple[Simulation, Step]:
         """A slot either steps or resets, so one key serves for both."""
-        state, obs, reward, terminated, truncated, metrics = self._step_all(simulation.state, action, keys, progress)
+        stepped = self._step_all(simulation.state, action, keys, params.progress)
+        state, obs, reward, terminated, truncated, metrics = stepped
         age, terminated = simulation.age + 1, terminated > 0
         truncated = (truncated > 0) | (age >= (self.spec.time_limit or 2**31 - 1))
         wrong = [~jnp.isfinite(reward)]
@@ -116,15 +141,17 @@ def _finite(value: Array) -> Array:
 
 
 class DeviceBatch(HostEnv):
-    def __init__(self, simulator: Simulator, num_envs: int) -> None:
-        self.simulator, self.spec, self.num_envs = simulator, simulator.spec, num_envs
+    def __init__(self, simulator: BatchSimulator, count: int) -> None:
+        self.simulator, self.spec, self.num_envs = simulator, simulator.spec, count * simulator.spec.width
+        if simulator.has_opponent:
+            self.has_opponent, self.opponent = True, Opponent(RandomPolicy(self.spec))
         self._progress = np.float32(0)
         self._counts = np.zeros(2, np.int64)  # steps and divergences
 
     def screen(self, steps: Step, steps_taken: int) -> Step:
         """Rows `[time, slots]` without their record of faults, unless there have been too many."""
-        info, rate = dict(steps.info), self.simulator.env.max_divergence_rate
-        faults = info.pop(_FAULT)[1:]
+        info, rate = dict(steps.info), self.simulator.max_divergence_rate
+        faults = info.pop(_FAULT, np.zeros(steps.first.shape))[1:]
         self._counts += faults.size, np.count_nonzero(faults)
         if faults.any() and self._counts[1] > (rate and max(TOLERATED_DIVERGENCES, rate * self._counts[0])):
             time, slot = np.argwhere(faults)[0]
@@ -137,8 +164,12 @@ class DeviceBatch(HostEnv):
             )
         return steps._replace(info=info)
 
+    @property
+    def _params(self) -> Params:
+        return Params(self._progress, self.opponent)
+
     def _keys(self) -> Array:
-        return self._rng.integers(2**32, size=(self.num_envs, 2), dtype=np.uint32)
+        return self._rng.integers(2**32, size=(self.num_envs // self.spec.width, 2), dtype=np.uint32)
 
     def _fetch(self, row: Step) -> Step:
         row = jax.device_get(row)
@@ -146,11 +177,11 @@ class DeviceBatch(HostEnv):
 
     def reset(self, seed: int) -> Step:
         self._rng = np.random.default_rng(seed)
-        self._simulation, row = self.simulator.compiled_reset(self._keys())
+        self._simulation, row = self.simulator.compiled_reset(self._keys(), self._params)
         return self._fetch(row)
 
     def step(self, action: Arrays) -> Step:
-        self._simulation, row = self.simulator.compiled_step(self._simulation, action, self._keys(), self._progress)
+        self._simulation, row = self.simulator.compiled_step(self._simulation, action, self._keys(), self._params)
         return self._fetch(row)
 
     def set_progress(self, progress: float) -> None:

@@ -107,6 +107,3 @@ class Gymnax(JaxEnv):
     def step(self, state: Any, action: Array, key: Array) -> Any:
         obs, state, reward, terminated, _ = self.env.step_env(key, state, action, self.parameters)
         return state, obs, reward, terminated, self.env.is_truncated(state, self.parameters), {}
-
-
-gymnax = Gymnax

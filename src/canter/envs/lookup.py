@@ -16,14 +16,23 @@ from canter.core.types import HostEnv
 from canter.envs import registry
 from canter.envs.jax_env import JaxEnv
 from canter.envs.mujoco.task import MujocoTask
-from canter.envs.source import EnvSource, adapt
+from canter.envs.source import EnvSource, adapt, is_of
 from canter.envs.tensors import steps_tensors
 
 _BUILT = (MujocoTask, JaxEnv, HostEnv, gymnasium.Env, gymnasium.vector.VectorEnv)
 
 
-def find_env(env: Any, kwargs: Mapping[str, Any], sim: str | None) -> EnvSource:
+def find_env(env: Any, kwargs: Mapping[str, Any], sim: str | None, self_play: bool = False) -> EnvSource:
     """The source for an id, a reference, a class, a factory or an instance."""
+    source = _find(env, kwargs, sim)
+    if not self_play:
+        return source
+    if source.duel is None:
+        raise CanterError(f"Self-play needs a two-player game of PettingZoo or pgx, and {source.name} is not one.")
+    return dataclasses.replace(source, make=source.duel())
+
+
+def _find(env: Any, kwargs: Mapping[str, Any], sim: str | None) -> EnvSource:
     if isinstance(env, str):
         where, _, name = env.rpartition(":")
         module = import_source(where) if where else None
@@ -34,13 +43,27 @@ def find_env(env: Any, kwargs: Mapping[str, Any], sim: str | None) -> EnvSource:
         reference = f"{module.__file__}:{name}" if where.endswith(".py") else env
         source = _from_callable(attribute(module, name, where), kwargs, sim)
         return dataclasses.replace(source, name=name, reference=reference)
-    if isinstance(env, _BUILT) or steps_tensors(env):
+    is_game = is_of(env, "pettingzoo", "ParallelEnv", "AECEnv") or is_of(env, "pgx", "Env")
+    if isinstance(env, _BUILT) or steps_tensors(env) or is_game:
         if kwargs:
             raise CanterError(
                 "env_kwargs cannot change an env that is already built. Pass its class or a factory instead."
             )
         return adapt(env, functools.partial(copy.deepcopy, env) if isinstance(env, MujocoTask) else None, sim)
     return _from_callable(env, kwargs, sim)
+
+
+def drawing(env: Any, kwargs: Mapping[str, Any], sim: str | None) -> dict[str, Any]:
+    """`kwargs`, with the request for pictures that Gymnasium and PettingZoo take, if this env takes it."""
+    if isinstance(env, str) and ":" in env:
+        where, _, name = env.rpartition(":")
+        env = getattr(import_source(where), name, name)
+    if isinstance(env, str):
+        takes = env.startswith("pettingzoo/") or (sim not in registry.POOLS and env in gymnasium.registry)
+    else:
+        parameters = inspect.signature(env).parameters.values() if callable(env) else ()
+        takes = any(own.name == "render_mode" or own.kind is own.VAR_KEYWORD for own in parameters)
+    return {**kwargs, "render_mode": "rgb_array"} if takes else dict(kwargs)
 
 
 def stored_env(reference: str) -> Any:
@@ -66,8 +89,9 @@ def _from_id(name: str, reference: str, kwargs: Mapping[str, Any], sim: str | No
         make = registry.pool(sim, name, kwargs)
         return EnvSource(name, reference, sim, lambda num_envs, resources: make(num_envs, resources.threads), {})
     create: Callable[[], Any]
+    in_python = spec is not None or name.startswith("pettingzoo/")
     if spec is None:
-        create = functools.partial(registry.jax_suite(sim), name.removeprefix(f"{sim}/"), **kwargs)
+        create = functools.partial(registry.make_from_suite, "pettingzoo" if in_python else sim, name, **kwargs)
     elif sim == "mujoco":
         create = functools.partial(registry.native_task(spec), spec, **kwargs)
     else:
@@ -82,8 +106,8 @@ def _from_id(name: str, reference: str, kwargs: Mapping[str, Any], sim: str | No
         raise CanterError(
             f"{name} cannot be made with env_kwargs={dict(kwargs)}: {str(error).partition(' was raised')[0]}"
         ) from error
-    source = adapt(instance, create, sim if spec else None)
-    return dataclasses.replace(source, name=name, reference=reference, sim=source.sim if spec else sim)
+    source = adapt(instance, create, sim if in_python else None)
+    return dataclasses.replace(source, name=name, reference=reference, sim=source.sim if in_python else sim)
 
 
 def _from_callable(factory: Any, kwargs: Mapping[str, Any], sim: str | None) -> EnvSource:

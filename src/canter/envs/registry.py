@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import importlib.util
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,6 +10,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from canter.core.errors import CanterError, suggestion
+from canter.core.extras import installed, require
 from canter.core.types import HostEnv
 
 SIMULATORS = {
@@ -23,24 +23,24 @@ SIMULATORS = {
     "playground": ("mujoco_playground", "MuJoCo Playground on MJX, as playground/NAME"),
     "brax": ("brax", "Brax, as brax/NAME"),
     "gymnax": ("gymnax", "gymnax, as gymnax/NAME"),
+    "pettingzoo": ("pettingzoo", "teams and two-player games, as pettingzoo/ID or your own"),
+    "smax": ("jaxmarl", "JaxMARL's SMAX battles, as smax/MAP"),
+    "pgx": ("pgx", "pgx's two-player games, as pgx/NAME"),
 }
 """The package that each needs, and what it is for."""
 
 POOLS = {"ale": "AtariEnv", "envpool": "PoolEnv"}
-_JAX_SUITES = ("playground", "brax", "gymnax")
+_SUITES = {
+    "playground": "jax_suites.playground",
+    "brax": "jax_suites.brax",
+    "gymnax": "jax_suites.Gymnax",
+    "pettingzoo": "zoo.registered",
+    "smax": "jax_games.Smax",
+    "pgx": "jax_games.Pgx",
+}
+_EXTRAS = {"pettingzoo": "multiagent", "pgx": "multiagent"}
 _PLUGINS = {r"ALE/|.*NoFrameskip": ("ale_py", "atari"), r".*Bullet": ("pybullet_envs_gymnasium", "bullet")}
 _NATIVE_ENTRY = re.compile(r"gymnasium\.envs\.mujoco\.\w+_v[45]:(\w+)Env")
-
-
-def installed(package: str) -> bool:
-    return importlib.util.find_spec(package) is not None
-
-
-def _require(package: str, extra: str, purpose: str) -> None:
-    if not installed(package):
-        raise CanterError(
-            f'{purpose} needs the package {package}. Install Canter with its extra: pip install ".[{extra}]"'
-        )
 
 
 def _native_name(spec: EnvSpec) -> str | None:
@@ -58,16 +58,17 @@ def locate(name: str, sim: str | None) -> tuple[str, EnvSpec | None]:
     """The simulator for an id, by default the fastest that runs that very task, and Gymnasium's entry for it."""
     if sim is not None and sim not in SIMULATORS:
         raise CanterError(f"Unknown simulator '{sim}'. {suggestion(sim, SIMULATORS)}")
-    if (suite := sim or name.partition("/")[0]) in _JAX_SUITES:
-        _require(SIMULATORS[suite][0], suite, name)
-        return suite, None
+    prefix = name.partition("/")[0]
+    if (suite := prefix if prefix == "pettingzoo" else sim or prefix) in _SUITES:
+        require(SIMULATORS[suite][0], _EXTRAS.get(suite, suite), name)
+        return sim or suite, None
     for pattern, (package, extra) in _PLUGINS.items():
         if name not in gymnasium.registry and re.match(pattern, name):
-            _require(package, extra, name)
+            require(package, extra, name)
             importlib.import_module(package)  # registers its ids
     spec, known = gymnasium.registry.get(name), list(gymnasium.registry)
     if sim == "envpool" or (spec is None and sim is None and installed("envpool")):
-        _require("envpool", "envpool", "--sim envpool")
+        require("envpool", "envpool", "--sim envpool")
         pooled = importlib.import_module("envpool").list_all_envs()
         if name in pooled:
             return "envpool", None
@@ -87,6 +88,7 @@ def pool(sim: str, name: str, kwargs: Mapping[str, Any]) -> Callable[[int, int],
     return functools.partial(getattr(importlib.import_module("canter.envs.pools"), POOLS[sim]), name, kwargs)
 
 
-def jax_suite(sim: str) -> Any:
-    """Makes a `JaxEnv` from a name and keywords."""
-    return getattr(importlib.import_module("canter.envs.jax_suites"), sim)
+def make_from_suite(suite: str, name: str, /, **kwargs: Any) -> Any:
+    module, _, function = _SUITES[suite].partition(".")
+    make = getattr(importlib.import_module(f"canter.envs.{module}"), function)
+    return make(name.removeprefix(f"{suite}/"), **kwargs)

@@ -11,6 +11,7 @@ import numpy as np
 from canter.core.errors import CanterError
 from canter.core.spaces import ACTION_MASK, Spec
 from canter.core.types import GAME_OVER, SCORE, Arrays, HostEnv, Step, first_step
+from canter.envs.mujoco import actuator_names
 from canter.envs.spaces import convert_spaces, flat_mask
 
 Env = gymnasium.Env[Any, Any]
@@ -49,7 +50,9 @@ def describe(env: Env) -> Spec:
     observation, action = convert_spaces(env.observation_space, env.action_space, has_mask)
     limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
     rewards = int(np.prod(getattr(find(env, "reward_space"), "shape", ())))
-    spec = Spec(observation, action, rewards, min(limits, default=None))
+    names = actuator_names(model) if hasattr(model := getattr(env.unwrapped, "model", None), "nu") else ()
+    period = float(dt) if isinstance(dt := find(env, "dt"), float) and dt > 0 else None
+    spec = Spec(observation, action, rewards, min(limits, default=None), actuators=names, control_period=period)
     is_box = isinstance(env.observation_space, gymnasium.spaces.Box)
     if type(env) is gymnasium.wrappers.FrameStackObservation and is_box:
         repeats = env.padding_type == "reset"
@@ -58,7 +61,24 @@ def describe(env: Env) -> Spec:
     return spec
 
 
-class SerialEnv(HostEnv):
+class EnvList(HostEnv):
+    """Python envs that are stepped one after another. Unless they are `owned`, the user closes them."""
+
+    def __init__(self, envs: Sequence[Any], spec: Spec, owned: bool) -> None:
+        self.envs, self.spec, self.num_envs, self._owned = envs, spec, len(envs) * spec.width, owned
+
+    def render(self) -> Any:
+        try:
+            return self.envs[0].render() if getattr(self.envs[0], "render_mode", None) == "rgb_array" else None
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise CanterError(f"The env cannot draw: {error}") from error
+
+    def close(self) -> None:
+        for env in self.envs if self._owned else ():
+            env.close()
+
+
+class SerialEnv(EnvList):
     """A slot whose episode has ended spends its next step on the reset.
 
     The envs are slots `offset` on of a larger batch.
@@ -67,7 +87,8 @@ class SerialEnv(HostEnv):
     def __init__(
         self, envs: Sequence[Env], spec: Spec, *, offset: int = 0, obs: Arrays | None = None, owned: bool = True
     ) -> None:
-        self.envs, self.spec, self.num_envs, self._offset, self._owned = envs, spec, len(envs), offset, owned
+        super().__init__(envs, spec, owned)
+        self._offset = offset
         leaves = spec.observation.leaves
         self._obs = obs or {leaf.name: np.zeros((len(envs), *leaf.shape), leaf.storage) for leaf in leaves}
         self._columns = [(leaf, self._obs[leaf.name]) for leaf in leaves if leaf.name != ACTION_MASK]
@@ -171,7 +192,3 @@ class SerialEnv(HostEnv):
             if str(slot) in saved and (load := find(env, "load_state")):
                 load(json.loads(saved[str(slot)].tobytes()))
         return False
-
-    def close(self) -> None:
-        for env in self.envs if self._owned else ():
-            env.close()

@@ -1,39 +1,29 @@
 """Picks the adapter for an env object, and gives a recipe for batches of it."""
 
-import contextlib
 import dataclasses
 import functools
 import inspect
-import pickle
-import time
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import gymnasium
-import numpy as np
 
 from canter.core.errors import CanterError
 from canter.core.settings import PYTHON_OBJECT
-from canter.core.spaces import ACTION_MASK
 from canter.core.types import HostEnv
+from canter.envs.batches import Resources, batches
+from canter.envs.device import BatchSimulator, DeviceBatch, Simulator
+from canter.envs.duels import DuelEnv, describe_duel
 from canter.envs.fingerprint import code_fingerprint, data_fingerprint, model_fingerprint
 from canter.envs.jax_env import JaxEnv
+from canter.envs.jax_games import Pgx
 from canter.envs.mujoco.task import MujocoTask
-from canter.envs.serial import Env, SerialEnv, describe, layers
+from canter.envs.serial import SerialEnv, describe, layers
 from canter.envs.tensors import TensorEnv, steps_tensors
 from canter.envs.vector import VectorAdapter
-
-
-@dataclasses.dataclass(frozen=True)
-class Resources:
-    """What a batch of envs may use."""
-
-    threads: int
-    timeout: float = 60.0
-    steps: int = 0
-    """About how many steps it will take, which decides whether starting workers pays."""
+from canter.envs.zoo import TeamEnv, describe_team
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +39,10 @@ class EnvSource:
     repeatable: bool = True
     """Whether `make` gives a separate env each time, as evaluation during training needs."""
     on_device: bool = False
+    duel: Callable[[], Callable[[int, Resources], HostEnv]] | None = None
+    """For a game, gives the `make` of self-play."""
+    single: Callable[[], Any] | None = None
+    """Makes one Gymnasium env, as it is."""
 
 
 def adapt(instance: Any, create: Callable[[], Any] | None, sim: str | None, factory: Any = None) -> EnvSource:
@@ -59,6 +53,8 @@ def adapt(instance: Any, create: Callable[[], Any] | None, sim: str | None, fact
     stack = list(layers(instance))
     if members := getattr(stack[-1], "envs", None) if isinstance(stack[-1], gymnasium.vector.SyncVectorEnv) else None:
         stack += layers(members[0])
+    if is_of(instance, "pettingzoo", "ParallelEnv", "AECEnv"):
+        stack.append(instance.unwrapped)
     base, registered = stack[-1], getattr(stack[-1], "spec", None)
     fingerprint = code_fingerprint([*map(type, stack), *([factory] if factory else [])])
     if isinstance(registered, gymnasium.envs.registration.EnvSpec):
@@ -83,13 +79,14 @@ def adapt(instance: Any, create: Callable[[], Any] | None, sim: str | None, fact
             lambda count, resources: MujocoEnv(create(), path, count, resources.threads),
             fingerprint | model_fingerprint(path),
         )
-    if isinstance(instance, JaxEnv):
-        from canter.envs.device import DeviceBatch, Simulator
+    if isinstance(instance, JaxEnv | BatchSimulator) or is_of(instance, "pgx", "Env"):
+        simulator = _simulator(instance)
 
-        simulator = Simulator(instance)
-        return source(
-            _choose(name, sim, "jax"), lambda count, _: DeviceBatch(simulator, count), fingerprint, on_device=True
-        )
+        def make_batch(count: int, _: Resources) -> HostEnv:
+            return DeviceBatch(simulator, count)
+
+        duel = (lambda: make_batch) if simulator.has_opponent else None
+        return source(_choose(name, sim, "jax"), make_batch, fingerprint, on_device=True, duel=duel)
     if steps_tensors(instance):  # these simulators can be built only once in a process
         batch = TensorEnv(instance, owned=create is not None)
         return source(_choose(name, sim, "torch"), lambda *_: batch, fingerprint, batch.num_envs, False)
@@ -113,32 +110,50 @@ def adapt(instance: Any, create: Callable[[], Any] | None, sim: str | None, fact
             instance.num_envs,
             owned,
         )
+    if is_of(instance, "pettingzoo", "ParallelEnv", "AECEnv"):
+        return _adapt_game(source, instance, create, sim, fingerprint)
     if not isinstance(instance, gymnasium.Env):
         raise CanterError(
-            f"The env is a {type(instance).__name__}. "
-            "It must be a gymnasium.Env, a VectorEnv, a canter.MujocoTask or a canter.JaxEnv."
+            f"The env is a {type(instance).__name__}. It must be a gymnasium.Env, a VectorEnv, a PettingZoo env, "
+            "a canter.MujocoTask or a canter.JaxEnv."
         )
-    spec = describe(instance)
-    if create is None:
-        return source(
-            _choose(name, sim, "serial"), lambda *_: SerialEnv([instance], spec, owned=False), fingerprint, 1, False
-        )
-    sim = _choose(name, sim, "gymnasium", "serial", "workers")
+    sim = _choose(name, sim, *(("gymnasium", "serial", "workers") if create else ("serial",)))
+    make = batches(SerialEnv, describe(instance), instance, create, sim)
+    return source(sim, make, fingerprint, None if create else 1, create is not None, single=create)
 
-    def make(count: int, resources: Resources) -> HostEnv:
-        # A curriculum might remember the trial's steps, so they get an env of their own.
-        with contextlib.closing(SerialEnv([take()], spec)) as trial:
-            in_workers = sim == "workers" or (sim == "gymnasium" and _workers_pay(trial, create, count, resources))
-        if in_workers:
-            from canter.envs.workers import WorkerEnv
 
-            return WorkerEnv(create, spec, count, resources.threads, resources.timeout)
-        envs: list[Env] = [create() for _ in range(count)]
-        if len({id(env.unwrapped) for env in envs}) < count:
-            raise CanterError(f"The factory of {name} returns the same env each time. It must build a new one.")
-        return SerialEnv(envs, spec)
+def is_of(instance: Any, package: str, *classes: str) -> bool:
+    """`isinstance`, for the classes of a package that may not be installed."""
+    module = sys.modules.get(package)
+    return module is not None and isinstance(instance, tuple(getattr(module, name) for name in classes))
 
-    return source(sim, make, fingerprint)
+
+def _simulator(instance: Any) -> BatchSimulator:
+    if isinstance(instance, JaxEnv):
+        return Simulator(instance)
+    return instance if isinstance(instance, BatchSimulator) else Pgx(instance)
+
+
+def _adapt_game(
+    source: Any, instance: Any, create: Callable[[], Any] | None, sim: str | None, fingerprint: Mapping[str, str]
+) -> EnvSource:
+    """A game whose players can all move at once is a team, unless self-play is asked for. Any other is a duel."""
+    from pettingzoo.utils import conversions
+
+    def converted(convert: Callable[[Any], Any]) -> tuple[Any, Callable[[], Any] | None]:
+        return convert(instance), None if create is None else lambda: convert(create())
+
+    parallel, fixed = is_of(instance, "pettingzoo", "ParallelEnv"), (None if create else 1, create is not None)
+    sim = _choose(type(instance).__name__, sim, *(("pettingzoo", "serial", "workers") if create else ("serial",)))
+
+    def duel() -> Callable[[int, Resources], HostEnv]:
+        game, more = converted(conversions.parallel_to_aec) if parallel else (instance, create)
+        return batches(DuelEnv, describe_duel(game), game, more, "serial")
+
+    if not (parallel or getattr(instance, "metadata", {}).get("is_parallelizable")):
+        return source(sim, (make := duel()), fingerprint, *fixed, duel=lambda: make)
+    game, more = (instance, create) if parallel else converted(conversions.aec_to_parallel)
+    return source(sim, batches(TeamEnv, describe_team(game), game, more, sim), fingerprint, *fixed, duel=duel)
 
 
 _CHECKERS = (gymnasium.wrappers.PassiveEnvChecker, gymnasium.wrappers.OrderEnforcing)
@@ -159,24 +174,3 @@ def _model_path(task: MujocoTask) -> Path:
     if not (beside.is_file() or path.is_file()):
         raise CanterError(f"There is no model file {beside}.")
     return (beside if beside.is_file() else path).absolute()
-
-
-def _workers_pay(trial: SerialEnv, create: Callable[[], Any], count: int, resources: Resources) -> bool:
-    """Whether sharing out the steps saves more than the messages (about 0.2 ms a batch) and the start (1.5 s) cost."""
-    workers = min(count, resources.threads)
-    if workers < 2 or not resources.steps:
-        return False
-    codec, step, seconds = trial.spec.codec, trial.reset(0), []
-    for _ in range(3):
-        legal = np.split(step.obs.get(ACTION_MASK, np.ones((1, sum(codec.counts))))[0], np.cumsum(codec.counts))[:-1]
-        action = codec.decode(np.array([[0.0] * codec.continuous + [mask.argmax() for mask in legal]]))
-        began = time.perf_counter()
-        step = trial.step(action)
-        seconds.append(time.perf_counter() - began)
-    if resources.steps * (min(seconds) * (1 - 1 / workers) - 2e-4 / count - 1e-5) < 1.5:
-        return False
-    try:
-        cloudpickle.dumps(create)
-    except (pickle.PicklingError, TypeError):
-        return False
-    return True

@@ -1,5 +1,6 @@
 """From Gymnasium's spaces to Canter's."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from canter.core.errors import CanterError
-from canter.core.spaces import ACTION_MASK, Leaf, Space
+from canter.core.spaces import ACTION_MASK, AGENT_ID, GLOBAL_STATE, Group, Leaf, Space, Spec
 
 LARGEST_CHOICE = 2**24
 """Choices travel as float32, which counts exactly up to here."""
@@ -84,3 +85,25 @@ def flat_mask(mask: Any, leaf: Leaf, batch: tuple[int, ...] = ()) -> Any:
             f"The action mask has the shape {np.shape(mask)}, where the action space calls for {batch + leaf.shape}."
         )
     return np.asarray(mask, bool).reshape(batch + leaf.shape)
+
+
+def team_spec(by_agent: Mapping[str, tuple[Space, Space]], state: tuple[int, ...] | None, limit: int | None) -> Spec:
+    """From each agent's observation and action spaces, and the shape of the global state if there is one."""
+    agents, groups = tuple(by_agent), []
+    for observation, action in dict.fromkeys(by_agent.values()):
+        if taken := {AGENT_ID, GLOBAL_STATE} & {leaf.name for leaf in observation.leaves}:
+            raise CanterError(f"Canter adds the observation '{min(taken)}' itself. Rename the env's own.")
+        members = tuple(index for index, own in enumerate(by_agent.values()) if own == (observation, action))
+        added = [Leaf((AGENT_ID,), (), "int64", True, (0,), (len(members) - 1,))]
+        added += [] if state is None else [Leaf((GLOBAL_STATE,), state, "float32")]
+        leaves = tuple(sorted([*observation.leaves, *added], key=lambda leaf: leaf.name))
+        own = Spec(Space(leaves), action, time_limit=limit, agents=tuple(agents[index] for index in members))
+        groups.append(Group(own.agents[0].replace("/", "-"), members, own))
+    if len(groups) == 1:
+        return groups[0].spec
+
+    def joined(side: str) -> Space:
+        parts = [(group.name, leaf) for group in groups for leaf in getattr(group.spec, side).leaves]
+        return Space(tuple(dataclasses.replace(leaf, path=(name, *(leaf.path or ["obs"]))) for name, leaf in parts))
+
+    return Spec(joined("observation"), joined("action"), time_limit=limit, agents=agents, groups=tuple(groups))

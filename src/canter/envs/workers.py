@@ -21,7 +21,6 @@ import psutil
 from canter.core.errors import CanterError
 from canter.core.spaces import Spec
 from canter.core.types import Arrays, HostEnv, Step, join_steps
-from canter.envs.serial import Env, SerialEnv
 
 _WORKER_SETTINGS = {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _START_SECONDS = 300.0
@@ -39,16 +38,17 @@ def _shared_observations(folder: str, spec: Spec, num_envs: int, mode: Any) -> A
 
 
 def _serve(pipe: Any, recipe: bytes, spec: Spec, folder: str, slots: slice, num_envs: int, timeout: float) -> None:
-    """A worker's life: call the methods of a `SerialEnv` as the pipe asks."""
+    """A worker's life: call the methods of its batch as the pipe asks."""
     for name in ("SIGINT", "SIGTERM", "SIGUSR2"):  # these reach the whole group, and the trainer must save first
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
     busy_since: list[float | None] = [None]
     threading.Thread(target=_watch, args=(pipe, busy_since, timeout), daemon=True).start()
     try:
-        make = cloudpickle.loads(recipe)
+        batch, make = cloudpickle.loads(recipe)
         obs = {name: shared[slots] for name, shared in _shared_observations(folder, spec, num_envs, "r+").items()}
-        env = SerialEnv([make() for _ in range(slots.start, slots.stop)], spec, offset=slots.start, obs=obs)
+        envs = [make() for _ in range(slots.start, slots.stop, spec.width)]
+        env = batch(envs, spec, offset=slots.start // spec.width, obs=obs)
         pipe.send((None, None))
         while True:
             method, arguments = pipe.recv()
@@ -76,15 +76,18 @@ def _watch(pipe: Any, busy_since: list[float | None], timeout: float) -> None:
 
 
 class WorkerEnv(HostEnv):
-    """Gives the same rows as one `SerialEnv`.
+    """Gives the same rows as one `batch`, which is `SerialEnv` or its like for teams.
 
     Workers start from a fresh interpreter, and never import the main script.
     """
 
-    def __init__(self, make: Callable[[], Env], spec: Spec, num_envs: int, workers: int, timeout: float) -> None:
+    def __init__(
+        self, batch: type, make: Callable[[], Any], spec: Spec, count: int, workers: int, timeout: float
+    ) -> None:
+        num_envs = count * spec.width
         self.spec, self.num_envs, self._timeout = spec, num_envs, timeout
-        recipe, context = cloudpickle.dumps(make), loky.backend.get_context("loky")
-        edges = np.linspace(0, num_envs, min(workers, num_envs) + 1).astype(int).tolist()
+        recipe, context = cloudpickle.dumps((batch, make)), loky.backend.get_context("loky")
+        edges = (spec.width * np.linspace(0, count, min(workers, count) + 1).astype(int)).tolist()
         self._slots = [slice(*pair) for pair in itertools.pairwise(edges)]
         self._pipes: list[Any] = []
         self._processes: list[Any] = []

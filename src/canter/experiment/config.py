@@ -4,6 +4,7 @@ import dataclasses
 from typing import Annotated, Any
 
 from canter.core.settings import Between, Count, Fraction, NonNegative, Positive, Steps
+from canter.runners.self_play import SelfPlay
 
 MOST_ENVS = 1_000_000
 
@@ -42,6 +43,8 @@ class Config:
     """Tuned settings to start from, or `none`. By default the task's own, if it has any."""
     steps: Steps | None = None
     """The env steps to train for. By default the preset or the algorithm decides."""
+    iterations: Steps | None = None
+    """Without `steps`, train for as many steps as this many rollouts hold."""
     seed: Annotated[int, Between(0, 2**63 - 1)] = 0
     """The seed of all randomness."""
     num_envs: Annotated[int, Between(1, MOST_ENVS)] | None = None
@@ -50,6 +53,8 @@ class Config:
     """The simulator. By default the fastest one installed for that very task."""
     stop_at_return: float | None = None
     """Stop once `episode_return` reaches this over a full window. Missing it is a failure."""
+    enough_return: float | None = None
+    """Stop in the same way, but without failing if it is never reached."""
     max_seconds: Positive | None = None
     """Stop once the run has trained for this long."""
     init_from: str | None = None
@@ -78,12 +83,14 @@ class Config:
     """Evaluation during training."""
     checkpoint: Saving = Saving()
     """Saving during training."""
+    self_play: SelfPlay = SelfPlay()
+    """Self-play in two-player games."""
     versions: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The versions that the run started with. Canter fills this in."""
 
 
 FREE_KEYS = (
-    *("steps", "stop_at_return", "max_seconds"),
+    *("steps", "stop_at_return", "enough_return", "max_seconds"),
     *("threads", "overlap", "max_lag", "env_timeout"),
     *("log_every", "checkpoint.", "evaluation.every", "evaluation.budget"),
     *("env", "preset", "init_from", "init_std", "versions."),

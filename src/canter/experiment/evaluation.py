@@ -1,7 +1,7 @@
 """Plays whole episodes with a policy that does not learn."""
 
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,13 +9,15 @@ import numpy as np
 from canter.core.agent import Mode, Policy
 from canter.core.errors import CanterError
 from canter.core.spaces import Leaf, Spec
-from canter.core.types import HostEnv
-from canter.envs.source import EnvSource, Resources
+from canter.core.types import Arrays, HostEnv
+from canter.envs.batches import Resources
+from canter.envs.opponents import LOST, SECOND, WON
+from canter.envs.source import EnvSource
 from canter.experiment.config import Config
 from canter.runners.actor import Actor, draw_keys
 from canter.runners.base import Runner, Stream, random_stream
 from canter.runners.collector import Collector
-from canter.runners.episodes import LENGTH, RETURN, EpisodeCounter
+from canter.runners.episodes import LENGTH, OWN, RETURN, EpisodeCounter, by_env
 
 MOST_ENVS = 32
 DEFAULT_CAP = 10_000
@@ -24,19 +26,26 @@ _COMPILE_SECONDS = 0.3
 
 
 class Scores(NamedTuple):
-    returns: list[float]
-    lengths: list[float]
+    totals: dict[str, list[float]]
+    """Each episode's return, its length and the env's own metrics."""
     cut_off: int
     """How many episodes were still going at the cap."""
 
     def summary(self) -> dict[str, float]:
-        spread = {"std_return": float(np.std(self.returns)), "episodes": len(self.returns)}
-        return {
-            "mean_return": float(np.mean(self.returns)),
-            **spread,
-            "mean_length": float(np.mean(self.lengths)),
+        totals = {name: np.array(values) for name, values in self.totals.items()}
+        summary = {
+            "mean_return": totals[RETURN].mean().item(),
+            "std_return": totals[RETURN].std().item(),
+            "episodes": len(totals[RETURN]),
+            "mean_length": totals[LENGTH].mean().item(),
             "cut_off": self.cut_off,
         }
+        if OWN + SECOND in totals:
+            won, lost, second = (totals[OWN + name] for name in (WON, LOST, SECOND))
+            rates = {"win_rate": won, "draw_rate": 1 - won - lost, "loss_rate": lost}
+            rates |= {"win_rate_first_seat": won[second == 0], "win_rate_second_seat": won[second > 0]}
+            return summary | {name: games.mean().item() for name, games in rates.items() if len(games)}
+        return summary | {name: values.mean().item() for name, values in totals.items() if name.startswith(OWN)}
 
 
 def require_same_spaces(trained: Spec, offered: Spec) -> None:
@@ -63,27 +72,30 @@ class Evaluator:
         env.set_progress(1.0)
 
     def __call__(self, policy: Policy, episodes: int) -> Scores:
-        weights, count = jax.device_put(jax.tree.leaves(policy)), self.env.num_envs
-        totals: dict[str, list[float]] = {RETURN: [], LENGTH: []}
+        weights, width = jax.device_put(jax.tree.leaves(policy)), self.env.spec.width
+        count = self.env.num_envs // width
+        played_out: list[dict[str, float]] = []
         cut_off = 0
         for played in range(0, episodes, count):
             rng = random_stream(self.seed, Stream.EVALUATION, played)
             self.collector.reset(int(rng.integers(2**63)))
             counter, waiting = EpisodeCounter(count), np.arange(count) < episodes - played
             for taken in range(0, self.cap, _CHUNK):
-                finished = counter.add(
-                    self.collector.collect(weights, draw_keys(rng, min(_CHUNK, self.cap - taken)), taken).steps
-                )
+                steps = self.collector.collect(weights, draw_keys(rng, min(_CHUNK, self.cap - taken)), taken).steps
+                finished = counter.add(by_env(steps, width))
                 slots, firsts = np.unique(finished.slots, return_index=True)
-                for name, values in totals.items():
-                    values += finished.totals[name][firsts[waiting[slots]]].tolist()
+                played_out += _episodes(finished.totals, firsts[waiting[slots]])
                 waiting[slots] = False
                 if not waiting.any():
                     break
-            for name, values in totals.items():
-                values += counter.running[name][waiting].tolist()
+            played_out += _episodes(counter.running, np.flatnonzero(waiting))
             cut_off += int(waiting.sum())
-        return Scores(totals[RETURN], totals[LENGTH], cut_off)
+        names = dict.fromkeys(name for episode in played_out for name in episode)
+        return Scores({name: [episode.get(name, 0.0) for episode in played_out] for name in names}, cut_off)
+
+
+def _episodes(totals: Arrays, rows: Any) -> list[dict[str, float]]:
+    return [{name: values[row].item() for name, values in totals.items()} for row in rows]
 
 
 class PeriodicEvaluation:
@@ -101,7 +113,7 @@ class PeriodicEvaluation:
         settings, runner, cost = self._settings, self._runner, self._last_cost
         if cost is None:
             stepping = sum(runner.seconds.get(purpose, 0.0) for purpose in ("simulate", "act", "loop"))
-            per_step = stepping / (runner.iteration * runner.agent.horizon) * max(settings.episodes / runner.slots, 0.5)
+            per_step = stepping / (runner.iteration * runner.agent.horizon) * max(settings.episodes / runner.envs, 0.5)
             compiling = runner.seconds["compile"] if self._source.on_device else _COMPILE_SECONDS
             cost = compiling + per_step * (settings.max_steps or runner.env.spec.time_limit or DEFAULT_CAP)
         return settings.every is None and self.spent + 2 * cost <= settings.budget * seconds

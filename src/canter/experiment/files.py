@@ -1,13 +1,18 @@
 """Reads and writes files so that a crash leaves either the old content or the new."""
 
+import contextlib
+import csv
 import io
+import logging
 import os
 import shutil
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from canter.core.errors import CanterError
@@ -17,9 +22,20 @@ LARGEST_CONFIG = 256 * 1024
 MOST_VALUES = 100_000
 
 
+class _Constructor(SafeConstructor):
+    def check_mapping_key(self, node: Any, key_node: Any, mapping: Any, key: Any, value: Any) -> bool:
+        """A key that is given twice is an error, unless both values agree."""
+        if key in mapping and isinstance(value, int | float | str) and mapping[key] == value:
+            logging.getLogger("canter").warning("The key %s is repeated on line %d.", key, key_node.start_mark.line + 1)
+            return False
+        return super().check_mapping_key(node, key_node, mapping, key, value)
+
+
 def parse_yaml(content: bytes | str, where: str) -> Any:
+    reader = YAML(typ="safe", pure=True)
+    reader.Constructor = _Constructor
     try:
-        data = YAML(typ="safe", pure=True).load(content)
+        data = reader.load(content)
         pending, count = [data], 0
         while pending:  # aliases let a small file expand without end
             item, count = pending.pop(), count + 1
@@ -99,3 +115,33 @@ def remove(path: Path) -> None:
         shutil.rmtree(path if path.name.endswith(TEMPORARY) else path.replace(f"{path}.old{TEMPORARY}"))
     else:
         path.unlink(missing_ok=True)
+
+
+def output_path(name: str | os.PathLike[str], suffixes: Sequence[str]) -> Path:
+    """A file that the user has asked for, checked before any work is done."""
+    if (path := Path(name).expanduser()).suffix.lower() not in suffixes:
+        raise CanterError(f"The name {path} must end in {' or '.join(suffixes)}.")
+    return path
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Gives a draft to write, which replaces `path` only once it is whole."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(TEMPORARY, ".", path.parent) as drafts:
+            yield Path(drafts, "draft")
+            Path(drafts, "draft").replace(path)
+    except OSError as error:
+        raise CanterError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def format_csv(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+
+    def cell(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+    columns, text = list(dict.fromkeys(column for row in rows for column in row)), io.StringIO()
+    csv.writer(text).writerows([*map(cell, row)] for row in [columns, *([*map(row.get, columns)] for row in rows)])
+    return text.getvalue().encode(errors="replace")

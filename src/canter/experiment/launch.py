@@ -6,13 +6,14 @@ import errno
 import shlex
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from canter.core.agent import State
 from canter.core.errors import CanterError
 from canter.core.settings import PYTHON_OBJECT, to_data
+from canter.core.trees import from_named
 from canter.envs.device import DeviceBatch
 from canter.envs.source import EnvSource
 from canter.experiment import checkpoints, folder, progress, runtime
@@ -20,6 +21,7 @@ from canter.experiment.config import Config
 from canter.experiment.plan import Plan, make_plan
 from canter.experiment.policy import TrainedPolicy
 from canter.experiment.signals import StopRequest, deferred_signals
+from canter.experiment.tracking import tracked
 from canter.experiment.training import Callback, Training
 from canter.runners.base import Runner
 from canter.runners.compiled import CompiledRunner
@@ -39,7 +41,7 @@ class Run:
     metrics: list[dict[str, Any]] = dataclasses.field(repr=False)
     """The rows of `metrics.jsonl`. Of several processes, only the first has them."""
     reason: str
-    """What ended it: `steps`, `stop_at_return`, `max_seconds` or `callback`."""
+    """What ended it: `steps`, `stop_at_return`, `enough_return`, `max_seconds` or `callback`."""
     missed_return: bool
     """Whether it ended short of a `stop_at_return`."""
 
@@ -50,6 +52,16 @@ class Job(NamedTuple):
     resuming: bool
 
 
+class Adoption(NamedTuple):
+    """How a member of a population goes on."""
+
+    donor: Path | None
+    """A checkpoint whose learner replaces the run's own, if the run still stands at `env_steps`."""
+    env_steps: int
+    free_keys: tuple[str, ...]
+    """The settings that may have changed."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Options:
     force: bool = False
@@ -57,6 +69,8 @@ class Options:
     quiet: bool = False
     placement: Placement = ONE_DEVICE
     began: float = dataclasses.field(default_factory=time.perf_counter)
+    wandb: str | None = None
+    adoption: Adoption | None = None
 
     def say(self, text: str) -> None:
         if not self.quiet:
@@ -65,11 +79,13 @@ class Options:
 
 def make_runner(plan: Plan, placement: Placement, inherit: bool, grouped: bool = False) -> Runner:
     """With `inherit`, the weights come from the config's `init_from`."""
-    arguments, env = (plan.agent, plan.initial_state(inherit), plan.config.seed), plan.env
+    arguments, env = (plan.learner, plan.initial_state(inherit), plan.config.seed), plan.env
     if isinstance(env, DeviceBatch):
         runner: Runner = (Member if grouped else CompiledRunner)(env, *arguments, placement)
     else:
         runner = HostRunner(env, *arguments, plan.config.overlap, placement, plan.config.max_lag)
+    if env.has_opponent:
+        runner.play_self(plan.config.self_play)
     runner.restart_episodes()
     return runner
 
@@ -101,6 +117,9 @@ def launch(jobs: Sequence[Job], source: EnvSource, options: Options) -> list[Run
         with contextlib.ExitStack() as running:
             for training in trainings:
                 running.enter_context(training.running(stop))
+                if options.wandb:
+                    tracker = tracked(options.wandb, training.path, to_data(training.config))
+                    training.listeners.append(running.enter_context(tracker))
             _drive(trainings, options, stop)
         _order(runners[0], stop, None)
 
@@ -120,6 +139,17 @@ def launch(jobs: Sequence[Job], source: EnvSource, options: Options) -> list[Run
     ]
 
 
+def create_run(job: Job, source: EnvSource, fill: Callable[[Any], Any]) -> None:
+    """Writes a run that has taken no steps, whose learner is what `fill` makes of a new one."""
+    with (
+        make_plan(job.config, source, ONE_DEVICE) as plan,
+        contextlib.closing(make_runner(plan, ONE_DEVICE, inherit=False)) as runner,
+    ):
+        runner.state = runner.state._replace(learner=fill(runner.state.learner))
+        with _opened(job, plan, runner, Options(), 1) as training, training.running(StopRequest()):
+            training.keep_untrained()
+
+
 @contextlib.contextmanager
 def _opened(job: Job, plan: Plan, runner: Runner, options: Options, peers: int) -> Iterator[Training]:
     """The first thing written for a run. A full disk or a folder that cannot be written is the user's to fix."""
@@ -128,11 +158,15 @@ def _opened(job: Job, plan: Plan, runner: Runner, options: Options, peers: int) 
         path = job.path or folder.new_folder(plan.source.name, plan.config.algo)
         path.mkdir(parents=True, exist_ok=True)
         with folder.locked(path):
-            training = Training(plan, path, runner, options.began, peers)
+            donor, at_steps, free_keys = options.adoption or (None, 0, ())
+            training = Training(dataclasses.replace(plan, free_keys=free_keys), path, runner, options.began, peers)
             if job.resuming:
                 training.resume(options.force)
             else:
                 folder.require_unused(path)  # another process may have used it since the first look
+            if donor and runner.env_steps == at_steps:
+                learner = from_named(runner.state.learner, checkpoints.Checkpoint.open(donor).arrays("learner"))
+                runner.state = runner.state._replace(learner=learner)
             folder.write_config(path, to_data(plan.config))
             yield training
     except OSError as error:

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from canter.agents import teams
 from canter.agents.base import Agent
 from canter.core.agent import State
 from canter.core.errors import CanterError
@@ -20,13 +21,14 @@ from canter.core.settings import flatten, merge, to_data
 from canter.core.spaces import Spec
 from canter.core.trees import from_named
 from canter.core.types import HostEnv
+from canter.envs.batches import Resources
 from canter.envs.fingerprint import code_fingerprint
 from canter.envs.groups import EnvGroups
-from canter.envs.source import EnvSource, Resources
+from canter.envs.source import EnvSource
 from canter.experiment import checkpoints
 from canter.experiment.config import FREE_KEYS, Config
 from canter.experiment.evaluation import require_same_spaces
-from canter.experiment.policy import NETWORKS, build_agent
+from canter.experiment.loading import NETWORKS, build_agent
 from canter.runners.base import Stream, random_stream
 from canter.runners.placement import Placement
 
@@ -42,14 +44,21 @@ class Plan:
     env: HostEnv
     agent: Agent
     fingerprint: dict[str, str]
+    free_keys: tuple[str, ...] = ()
+    """Further settings that this run may change on resuming."""
 
     @property
     def resources(self) -> Resources:
         return Resources(self.config.threads or usable_cores(), self.config.env_timeout)
 
+    @property
+    def learner(self) -> Agent | teams.Teams:
+        return teams.learner_for(self.agent, self.env.spec)
+
     def initial_state(self, inherit: bool) -> State:
-        config, agent = self.config, self.agent
-        state = agent.init(self.env.spec, config.num_envs or 0, random_stream(config.seed, Stream.WEIGHTS))
+        config, agent = self.config, self.learner
+        slots = (config.num_envs or 0) * self.env.spec.width
+        state = agent.init(self.env.spec, slots, random_stream(config.seed, Stream.WEIGHTS))
         if not (inherit and config.init_from):
             return state
 
@@ -71,7 +80,9 @@ class Plan:
             key for key in keys if not (key.endswith(".custom") and was.get(key) and now.get(key)) and not _is_free(key)
         ]
         changes = [
-            f"{key} was {was.get(key)!r} and is now {now.get(key)!r}" for key in fixed if was.get(key) != now.get(key)
+            f"{key} was {was.get(key)!r} and is now {now.get(key)!r}"
+            for key in fixed
+            if was.get(key) != now.get(key) and key not in self.free_keys
         ]
         edited = {name for name, _ in record["fingerprint"].items() ^ self.fingerprint.items()}
         return changes + [f"{name} has changed" for name in sorted(edited)]
@@ -107,13 +118,16 @@ def make_plan(config: Config, source: EnvSource, placement: Placement) -> Iterat
     resources = Resources(max(1, (config.threads or usable_cores()) // groups), config.env_timeout, steps // groups)
     if num_envs > _PROBE_ABOVE and not source.num_envs:  # sizes that cannot fit are refused before the envs are built
         with contextlib.closing(source.make(1, Resources(1))) as probe:
-            _check_memory(agent.resolve(probe.spec, num_envs), probe.spec, num_envs)
+            _check_memory(teams.resolve(agent, probe.spec, num_envs), probe.spec, num_envs)
     with contextlib.ExitStack() as stack:
         size = num_envs // placement.processes // groups
         batches = [stack.enter_context(contextlib.closing(source.make(size, resources))) for _ in range(groups)]
         env = EnvGroups(batches) if groups > 1 else batches[0]
-        agent = agent.resolve(env.spec, num_envs)
+        if batches[0].has_opponent and (groups > 1 or placement.mesh):
+            raise CanterError("Self-play runs on one device, with one group of envs. Leave out devices and env_groups.")
+        agent = teams.resolve(agent, env.spec, num_envs)
         _check_memory(agent, env.spec, num_envs)
+        steps = config.steps or (config.iterations or 0) * num_envs * agent.horizon or steps
         customs = {
             name: network.custom for name in NETWORKS if (network := getattr(agent, name, None)) and network.custom
         }
@@ -124,9 +138,11 @@ def make_plan(config: Config, source: EnvSource, placement: Placement) -> Iterat
             sim=source.sim,
             num_envs=num_envs,
             steps=steps,
-            log_every=config.log_every or max(min(steps // 100, 8192), steps // 5000, 1),
+            iterations=None,
+            log_every=config.log_every or max(min(steps // 100, 8192), min(steps // 5000, 200_000), 1),
             overlap=config.overlap and not (config.debug or source.on_device or placement.processes > 1),
             agent=settings,
+            self_play=dataclasses.replace(config.self_play, enabled=env.has_opponent),
             versions=config.versions
             or {"python": platform.python_version(), **{name: importlib.metadata.version(name) for name in _PACKAGES}},
         )
@@ -134,7 +150,7 @@ def make_plan(config: Config, source: EnvSource, placement: Placement) -> Iterat
 
 
 def _check_memory(agent: Agent, spec: Spec, num_envs: int) -> None:
-    needs = agent.memory_needs(spec, num_envs)
+    needs = agent.memory_needs(spec, num_envs * spec.width)
     device = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     total, available = sum(needs.values()), device or usable_memory()
     if total > 0.85 * available:

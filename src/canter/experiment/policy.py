@@ -1,42 +1,46 @@
 """A trained policy, as users hold it."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
-from canter.agents import ALGORITHMS, agent_class, setting_names
-from canter.agents.base import Agent
 from canter.core.agent import Mode, Policy
-from canter.core.errors import CanterError
-from canter.core.references import load_installed_class, load_reference
-from canter.core.settings import PYTHON_OBJECT, build, flatten, merge
-from canter.core.spaces import ACTION_MASK, Spec
-from canter.core.trees import from_named
+from canter.core.errors import CanterError, suggestion
+from canter.core.spaces import ACTION_MASK, AGENT_ID, Leaf
 from canter.envs.spaces import flat_mask
-from canter.experiment import checkpoints
-from canter.experiment.checkpoints import Checkpoint
 from canter.runners.actor import Actor, draw_keys
 from canter.runners.collector import check_mask
-
-NETWORKS = ("network", "critic_network")
 
 
 class TrainedPolicy:
     """Takes observations as the env gives them, and returns actions that the env accepts."""
 
-    def __init__(self, module: Policy, actors: dict[Mode, Actor] | None = None) -> None:
+    def __init__(self, module: Policy, actors: dict[Any, Any] | None = None, agent_id: int | None = None) -> None:
         """Policies of one run can share their compiled `actors`."""
+        self.agent_id = agent_id
         self.module = module
         """The Equinox module, with its normaliser."""
         self.rng = np.random.default_rng()
         """The source of `deterministic=False` actions. Replace it to repeat them."""
         self._weights = jax.device_put(jax.tree.leaves(module))
         self._actors = {} if actors is None else actors
+        self._agents: dict[str, TrainedPolicy] = {}
         self._leaves = [leaf for name in module.inputs for leaf in module.spec.observation.leaves if leaf.name == name]
+
+    def for_agent(self, agent: Any) -> "TrainedPolicy":
+        """The policy of one agent of a team."""
+        spec = self.module.spec
+        if (name := str(agent)) not in spec.agents:
+            known = suggestion(name, spec.agents) or "It was not trained as a team."
+            raise CanterError(f"This policy has no agent '{name}'. {known}")
+        if name not in self._agents:
+            group = spec.group_of(index := spec.agents.index(name))
+            actors = self._actors.setdefault(group.name, {})
+            self._agents[name] = TrainedPolicy(self.module.for_group(group), actors, group.members.index(index))
+        self._agents[name].rng = self.rng
+        return self._agents[name]
 
     def predict(
         self,
@@ -47,23 +51,31 @@ class TrainedPolicy:
         *,
         action_masks: Any = None,
         reward: Any = None,
+        search: bool = True,
     ) -> tuple[Any, Any]:
         """The action for one observation or for a batch, and the state to pass to the next call.
 
         Args:
-            observation: As the env gives it. Entries that only the critic reads may be left out.
+            observation: As the env gives it. Entries that only the critic reads may be left out. For a team it
+                is a dict by agent, and so are the action, the state, and any masks and rewards.
             state: What the last call returned; None at the start, and always for a policy without memory.
             episode_start: Whether each observation is its episode's first, which clears its memory.
             deterministic: Take the likeliest action rather than a sample.
             action_masks: Which actions are legal, if the env gives masks outside the observation.
             reward: The reward that came with the observation, for a policy trained with `agent.feedback`.
+            search: For EfficientZero, False takes the policy head's action, which is much quicker.
         """
+        if self.module.spec.agents and self.agent_id is None:
+            given = {"state": state, "action_masks": action_masks, "reward": reward}
+            shared = {"episode_start": episode_start, "deterministic": deterministic, "search": search}
+            return self._predict_team(observation, given, shared)
         mode: Mode = "deterministic" if deterministic else "sample"
-        if mode not in self._actors:
-            self._actors[mode] = Actor(self.module, mode)
-        actor, spec = self._actors[mode], self.module.spec
-        shape, own = np.shape(self._leaves[0].pick(observation, None)), self._leaves[0].shape
-        batch = shape[:1] if len(shape) == len(own) + 1 else ()
+        if (mode, search) not in self._actors:
+            self._actors[mode, search] = Actor(self.module if search else self.module.without_search(), mode)
+        actor, spec = self._actors[mode, search], self.module.spec
+        sample = next(leaf for leaf in self._leaves if leaf.name != ACTION_MASK and not self._is_id(leaf))
+        shape = np.shape(sample.pick(observation, None))
+        batch = shape[:1] if len(shape) == len(sample.shape) + 1 else ()
         count = batch[0] if batch else 1
         obs = [self._read(leaf, observation, action_masks, batch).reshape(count, *leaf.shape) for leaf in self._leaves]
         if action_masks is not None and not spec.masked:
@@ -90,7 +102,27 @@ class TrainedPolicy:
         action = action if batch else {name: part[0] for name, part in action.items()}
         return spec.action.nest(action), None if carry is None else np.array(carry)
 
-    def _read(self, leaf: Any, observation: Any, masks: Any, batch: tuple[int, ...]) -> Any:
+    def _predict_team(self, observations: Any, by_agent: Mapping[str, Any], shared: Mapping[str, Any]) -> Any:
+        agents = self.module.spec.agents
+        if not (isinstance(observations, Mapping) and set(map(str, observations)) & set(agents)):
+            raise CanterError(
+                f"This policy is a team's. Pass a dict of observations by agent, or use for_agent('{agents[0]}')."
+            )
+        results = {
+            agent: self.for_agent(agent).predict(
+                obs, **{name: (values or {}).get(agent) for name, values in by_agent.items()}, **shared
+            )
+            for agent, obs in observations.items()
+            if str(agent) in agents
+        }
+        return tuple({agent: result[part] for agent, result in results.items()} for part in range(2))
+
+    def _is_id(self, leaf: Leaf) -> bool:
+        return leaf.name == AGENT_ID and self.agent_id is not None
+
+    def _read(self, leaf: Leaf, observation: Any, masks: Any, batch: tuple[int, ...]) -> Any:
+        if self._is_id(leaf):
+            return np.full(batch, self.agent_id, leaf.storage)
         if leaf.name == ACTION_MASK:
             if masks is None and not (isinstance(observation, Mapping) and ACTION_MASK in observation):
                 raise CanterError(
@@ -112,46 +144,3 @@ class TrainedPolicy:
                 f"The {leaf.title} holds {value[leaf.outside(value)].flat[0]}, which is outside its space."
             )
         return value
-
-
-def build_agent(algo: str, settings: Mapping[str, Any]) -> Agent:
-    """An agent from settings that the user gave, so any reference to their network is followed."""
-    for name in NETWORKS:
-        if isinstance(custom := flatten(settings).get(f"{name}.custom"), str) and custom.lower() != "none":
-            settings = merge(settings, {f"{name}.custom": load_reference(custom)})
-    kind = agent_class(algo)
-    for key in settings.keys() - setting_names(algo):
-        if others := [other for other in ALGORITHMS if key in setting_names(other)]:
-            raise CanterError(
-                f"agent.{key} is not a setting of {algo}, which this run uses. Remove it, or use --algo {others[0]}."
-            )
-    return build(kind, settings, "agent.")
-
-
-def stored_agent(settings: Mapping[str, Any], network: Any) -> dict[str, Any]:
-    """The agent's settings from a run folder, with nothing left in them that could run the folder's code."""
-    safe = merge({}, settings)  # dotted keys are nested first, so that none hides a reference
-    for name in NETWORKS:
-        if isinstance(stored := safe.get(name), Mapping) and (custom := stored.get("custom")) is not None:
-            given = network.get(name) if isinstance(network, Mapping) else network
-            if (replacement := given or load_installed_class(str(custom), (eqx.Module,))) is None:
-                named = "file.py:Name" if custom == PYTHON_OBJECT else custom
-                raise CanterError(
-                    f"This run's {name} is code, which a run folder is not trusted to load. "
-                    f"If it is yours, pass it again: --network {named}"
-                )
-            safe[name] = {**stored, "custom": replacement}
-    return safe
-
-
-def read_policy(checkpoint: Checkpoint, network: Any) -> Policy:
-    config = checkpoint.record["config"]
-    agent = build_agent(config["algo"], stored_agent(config["agent"], network))
-    arrays = checkpoint.arrays("policy")
-    return from_named(agent.init_policy(Spec.from_data(checkpoint.record["spec"]), np.random.default_rng(0)), arrays)
-
-
-def load_policy(path: Path, which: str | int, network: Any) -> tuple[Policy, Checkpoint]:
-    return checkpoints.first_intact(
-        checkpoints.candidates(path, which), lambda checkpoint: (read_policy(checkpoint, network), checkpoint)
-    )

@@ -1,13 +1,14 @@
-"""Runs functions in processes of their own, a few at a time."""
+"""Runs functions elsewhere, a few at a time."""
 
+import abc
 import multiprocessing.connection
 import os
 import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import cloudpickle
 import loky.backend
@@ -15,8 +16,35 @@ import loky.backend
 from canter.core.errors import CanterError
 from canter.experiment.signals import deferred_signals
 
+Work = Callable[[], Any]
 
-def _work(pipe: Any, function: bytes) -> None:
+
+class Outcome(NamedTuple):
+    error: Exception | None
+    result: Any = None
+
+
+def attempt(work: Work) -> Outcome:
+    """An error comes back in a form that any process can read."""
+    try:
+        return Outcome(None, work())
+    except Exception as error:
+        return Outcome(error if type(error) is CanterError else RuntimeError(traceback.format_exc()))
+
+
+class Handle(abc.ABC):
+    """Work under way."""
+
+    @abc.abstractmethod
+    def poll(self) -> Outcome | None:
+        """The outcome, once there is one."""
+
+    @abc.abstractmethod
+    def stop(self) -> None:
+        """Asks it to save and end."""
+
+
+def _work(pipe: Any, work: bytes) -> None:
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)  # a terminal's Ctrl-C then reaches only the parent, which passes it on once
 
@@ -26,48 +54,67 @@ def _work(pipe: Any, function: bytes) -> None:
         signal.raise_signal(signal.SIGTERM)
 
     threading.Thread(target=stop_with_parent, args=(os.getppid(),), daemon=True).start()
-    try:
-        pipe.send((None, cloudpickle.loads(function)()))
-    except Exception as error:
-        pipe.send((error if type(error) is CanterError else RuntimeError(traceback.format_exc()), None))
+    pipe.send(attempt(lambda: cloudpickle.loads(work)()))
 
 
-def run_in_processes(
-    functions: Sequence[Callable[[], Any]], parallel: int
-) -> Iterator[tuple[int, Exception | None, Any]]:
-    """Each function's index with its error or its result, as they end.
+class Process(Handle):
+    """A fresh interpreter on this machine, with `variables` added to its environment."""
 
-    A signal lets the running ones save, and is then raised.
+    def __init__(self, work: Work, variables: Mapping[str, str] = {}) -> None:
+        context = loky.backend.get_context("loky")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_work, args=(theirs, cloudpickle.dumps(work)), env=dict(variables))
+        self._process.start()
+        theirs.close()
+
+    def poll(self) -> Outcome | None:
+        if not multiprocessing.connection.wait([self._pipe], 0):
+            return None
+        try:
+            outcome = self._pipe.recv()
+        except EOFError:
+            outcome = None
+        self._process.join()
+        return outcome or Outcome(RuntimeError(f"The process exited with code {self._process.exitcode}."))
+
+    def stop(self) -> None:
+        self._process.terminate()
+
+
+Start = Callable[[Work, int], Handle]
+"""Starts work in the numbered place, which no other work holds."""
+
+
+def run_all(
+    works: Iterable[Work], parallel: int, start: Start = lambda work, _: Process(work), tick: Work = lambda: None
+) -> Iterator[tuple[int, Outcome]]:
+    """Each work's index and outcome, as they end. The next is asked for only when a place is free.
+
+    A signal lets the running ones save, and is then raised. `tick` is called again and again while they run.
     """
-    context, waiting = loky.backend.get_context("loky"), list(enumerate(functions))
-    running: dict[Any, tuple[int, Any]] = {}
-    passed_on = False
+    waiting, stopping = enumerate(works), False
+    running: dict[int, tuple[int, Handle]] = {}
     with deferred_signals() as stop:
         try:
-            while running or (waiting and not stop.signal):
-                while waiting and len(running) < parallel and not stop.signal:
-                    (index, function), (ours, theirs) = waiting.pop(0), context.Pipe()
-                    process = context.Process(target=_work, args=(theirs, cloudpickle.dumps(function)))
-                    process.start()
-                    theirs.close()
-                    running[ours] = index, process
-                if stop.signal and not passed_on:
-                    passed_on = True
-                    for _, process in running.values():
-                        process.terminate()
-                ready: list[Any] = multiprocessing.connection.wait(list(running), 0.2)
-                for pipe in ready:
-                    index, process = running.pop(pipe)
-                    try:
-                        error, result = pipe.recv()
-                    except EOFError:
-                        process.join()
-                        error, result = RuntimeError(f"The process exited with code {process.exitcode}."), None
-                    process.join()
-                    if not (error and stop.signal):
-                        yield index, error, result
+            while True:
+                while len(running) < parallel and not stop.signal and (item := next(waiting, None)):
+                    place = next(place for place in range(parallel) if place not in running)
+                    running[place] = item[0], start(item[1], place)
+                if not running:
+                    break
+                if stop.signal and not stopping:
+                    stopping = True
+                    for _, handle in running.values():
+                        handle.stop()
+                time.sleep(0.05)
+                tick()
+                for place, (index, handle) in list(running.items()):
+                    if outcome := handle.poll():
+                        del running[place]
+                        if not (outcome.error and stop.signal):
+                            yield index, outcome
         finally:
-            for _, process in running.values():
-                process.terminate()
+            for _, handle in running.values():
+                handle.stop()
     if stop.signal:
         raise stop.exception()

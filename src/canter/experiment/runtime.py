@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import subprocess
 from collections.abc import Iterator
 
@@ -33,18 +34,21 @@ def configure_jax(cores: int | None = None) -> None:
 
 
 def notice_unused_gpu() -> None:
-    if jax.default_backend() == "cpu" and not os.environ.get("JAX_PLATFORMS") and _lists_gpu():
+    if jax.default_backend() == "cpu" and not os.environ.get("JAX_PLATFORMS") and visible_gpus():
         log.warning(
             "An NVIDIA GPU is present, but this JAX cannot use it, so training runs on the CPU. To use it: "
             'pip install "jax[cuda13]"'
         )
 
 
-def _lists_gpu() -> bool:
+def visible_gpus() -> list[str]:
+    """The NVIDIA GPUs that this process may use, as `CUDA_VISIBLE_DEVICES` names them."""
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        return [name for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if name not in ("", "-1")]
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=5, check=False)
-        return listing.stdout.startswith(b"GPU")
-    return False
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=5, check=False, text=True)
+        return re.findall(r"^GPU (\d+)", listing.stdout, re.MULTILINE)
+    return []
 
 
 @contextlib.contextmanager

@@ -57,6 +57,8 @@ class Training:
         self.schedule = Schedule(plan.config.steps)
         self.reason: str | None = None
         """Why the run has ended, once it has."""
+        self.listeners: list[Callable[[Mapping[str, Any]], None]] = []
+        """Each is told every row that is written."""
         self._origin, self._peers = began, peers
         self._log_sizes: Mapping[str, int] = {}
         self._saved_at = self._logged_at = (0, 0.0)  # env steps and seconds
@@ -118,9 +120,11 @@ class Training:
         return checkpoint.path
 
     def _stop_reason(self) -> str | None:
-        goal, limit, window = self.config.stop_at_return, self.config.max_seconds, self.runner.window
-        if goal is not None and window.is_full and (window.mean(RETURN) or 0.0) >= goal:
-            return "stop_at_return"
+        limit, window = self.config.max_seconds, self.runner.window
+        for reason in ("stop_at_return", "enough_return"):
+            goal = getattr(self.config, reason)
+            if goal is not None and window.is_full and (window.mean(RETURN) or 0.0) >= goal:
+                return reason
         if self.runner.env_steps >= self.schedule.end:
             return "steps"
         return "max_seconds" if limit and self.seconds >= limit else None
@@ -141,6 +145,11 @@ class Training:
         cause = request.signal.name if request.signal else None
         folder.write_status(self.path, "finished" if self.reason else "interrupted", self.reason or cause)
 
+    def keep_untrained(self) -> None:
+        """Ends the run with the weights that it was given."""
+        self.reason = "imported"
+        self._save(LATEST, 0)
+
     def tend(self, callbacks: Sequence[Callback]) -> dict[str, Any] | None:
         """To be called after each iteration. Returns the row of metrics, if one was due."""
         config, before, steps = self.config, self._tended_at, self.runner.env_steps
@@ -160,6 +169,8 @@ class Training:
                 self.reason = "callback"
                 self._evaluate(row, "eval_return" not in row)
             self._metrics.write(row)
+            for listener in self.listeners:
+                listener(row)
         for milestone in config.checkpoint.milestones:
             if before < milestone <= steps:
                 self._save(MILESTONE, milestone)
@@ -180,6 +191,7 @@ class Training:
             "steps_per_second": (runner.env_steps - steps) / (self._logged_at[1] - seconds),
             **{name: runner.window.mean(name) for name in runner.window.totals},
             **runner.env.metrics(),
+            **(runner.league.metrics(runner.window) if runner.league else {}),
             **diagnostics,
             **{f"time/{purpose}": total for purpose, total in spent.items()},
         }

@@ -1,5 +1,6 @@
 """Convolutional encoders for images and sequences."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from canter.core.errors import CanterError
 from canter.core.spaces import Leaf
 from canter.core.types import Array
-from canter.nets.layers import Linear
+from canter.nets.layers import Linear, Norm, activation, arithmetic
 from canter.nets.settings import Network
 
 Pair = tuple[int, int]
@@ -50,7 +51,18 @@ class Convolution(eqx.Module):
     linear: Linear
     kernel: Pair = eqx.field(static=True)
     stride: Pair = eqx.field(static=True)
-    padded: bool = eqx.field(static=True, default=False)
+    padding: Pair = eqx.field(static=True, default=(0, 0))
+
+    @property
+    def _block(self) -> Pair:
+        folds = all(size % step == 0 for size, step in zip(self.kernel, self.stride, strict=True))
+        return self.stride if folds else (1, 1)
+
+    def with_weights(self, weight: Array, bias: Array) -> "Convolution":
+        """From the usual `[height, width, inputs, outputs]`."""
+        (height, width), (block_y, block_x) = self.kernel, self._block
+        folded = weight.reshape(height // block_y, block_y, width // block_x, block_x, -1).swapaxes(1, 2)
+        return dataclasses.replace(self, linear=Linear(folded.reshape(-1, len(bias)), bias))
 
     def __call__(self, x: Array, dtype: Any = jnp.float32) -> Array:
         """uint8 pixels are scaled to `dtype` from 0 to 1, as late as possible, since bytes are cheaper to move."""
@@ -60,10 +72,9 @@ class Convolution(eqx.Module):
                 return x.astype(dtype)
             return jax.lax.optimization_barrier(x).astype(dtype) * (1 / 255)
 
-        if self.padded:
-            x = jnp.pad(x, [(0, 0), *((size // 2, size // 2) for size in self.kernel), (0, 0)])
-        folds = all(size % step == 0 for size, step in zip(self.kernel, self.stride, strict=True))
-        block_y, block_x = self.stride if folds else (1, 1)
+        if any(self.padding):
+            x = jnp.pad(x, [(0, 0), *((zeros, zeros) for zeros in self.padding), (0, 0)])
+        (block_y, block_x), folds = self._block, self._block == self.stride
         taps = self.kernel[0] // block_y, self.kernel[1] // block_x
         batch, height, width, channels = x.shape
         if jax.default_backend() != "cpu" and type(self.linear) is Linear:  # K-FAC measures patches
@@ -107,37 +118,39 @@ class ResidualStage(eqx.Module):
 
 
 class ConvNet(eqx.Module):
-    """Convolutions with ReLU, then a dense layer or a spatial softmax."""
+    """Convolutions, then a dense layer or a spatial softmax."""
 
     stages: tuple[Convolution | ResidualStage, ...]
     dense: Linear | None
+    norms: tuple[Norm, ...]
     leaf: Leaf = eqx.field(static=True)
-    precision: str = eqx.field(static=True)
+    settings: Network = eqx.field(static=True)
     size: int = eqx.field(static=True)
 
     def __init__(self, leaf: Leaf, kind: str, settings: Network, rng: np.random.Generator) -> None:
-        self.leaf, self.precision = leaf, settings.precision
-        height, width, channels = jax.eval_shape(lambda: _arrange(jnp.zeros((1, *leaf.shape)), leaf)).shape[1:]
+        self.leaf, self.settings = leaf, settings
+        height, width, channels = jax.eval_shape(lambda: self._arrange(jnp.zeros((1, *leaf.shape)))).shape[1:]
+        init = settings.convolution_init or settings.init
 
         def layer(
-            inputs: int, outputs: int, size: int, step: int, padded: bool = False, gain: float = math.sqrt(2)
+            inputs: int, outputs: int, size: int, step: int, zeros: int, gain: float = math.sqrt(2)
         ) -> Convolution:
-            kernel, stride = ((1, size), (1, step)) if _is_sequence(leaf) else ((size, size), (step, step))
-            gain = gain if settings.init == "orthogonal" else 1.0
-            return Convolution(
-                Linear.create(math.prod(kernel) * inputs, outputs, rng, settings.init, gain), kernel, stride, padded
-            )
+            shape = [(1, size), (1, step), (0, zeros)] if _is_sequence(leaf) else [(n, n) for n in (size, step, zeros)]
+            gain, area = settings.convolution_gain or (gain if init == "orthogonal" else 1.0), math.prod(shape[0])
+            if init == "xavier":  # each input also feeds a whole kernel of outputs
+                gain *= math.sqrt((area * inputs + outputs) / (area * (inputs + outputs)))
+            return Convolution(Linear.create(area * inputs, outputs, rng, init, gain), *shape)
 
         stages: list[Convolution | ResidualStage] = []
-        for filters, size, step in _layers(kind, settings):
+        for filters, size, step, zeros in _layers(kind, settings):
             if kind == "impala":
                 widths = (channels, filters, filters, filters, filters)
-                stages.append(ResidualStage(tuple(layer(inputs, filters, 3, 1, True, 1.0) for inputs in widths)))
+                stages.append(ResidualStage(tuple(layer(inputs, filters, 3, 1, 1, 1.0) for inputs in widths)))
                 height, width = -(-height // 2), -(-width // 2)
             else:
-                stages.append(plain := layer(channels, filters, size, step))
-                height = (height - plain.kernel[0]) // plain.stride[0] + 1
-                width = (width - plain.kernel[1]) // plain.stride[1] + 1
+                stages.append(plain := layer(channels, filters, size, step, zeros))
+                height = (height + 2 * plain.padding[0] - plain.kernel[0]) // plain.stride[0] + 1
+                width = (width + 2 * plain.padding[1] - plain.kernel[1]) // plain.stride[1] + 1
             channels = filters
             if min(height, width) < 1:
                 raise CanterError(
@@ -145,16 +158,30 @@ class ConvNet(eqx.Module):
                     "Set agent.network.convolution to auto, or use plain with smaller kernels and strides."
                 )
         self.stages = tuple(stages)
-        self.size = 2 * channels if settings.spatial_softmax else {"nature": 512, "small": 128}.get(kind, 256)
-        flat = height * width * channels
-        self.dense = None if settings.spatial_softmax else Linear.create(flat, self.size, rng, settings.init)
+        self.norms = tuple(Norm.create(layer[0]) for layer in _layers(kind, settings) if settings.convolution_norm)
+        self.size, self.dense = 2 * channels if settings.spatial_softmax else height * width * channels, None
+        if settings.convolution_dense and not settings.spatial_softmax:
+            flat, self.size = self.size, {"nature": 512, "small": 128}.get(kind, 256)
+            self.dense = Linear.create(flat, self.size, rng, settings.init)
+
+    def _arrange(self, x: Array) -> Array:
+        """A batch of observations as `[batch, height, width, channels]`."""
+        if _is_sequence(self.leaf):
+            return (x.swapaxes(1, 2) if self.settings.channels_first else x)[:, None]
+        x = jnp.moveaxis(x, [axis + 1 for axis in spatial_axes(self.leaf)], [1, 2])
+        return x.reshape(*x.shape[:3], -1)
+
+    def _activate(self, index: int, x: Array) -> Array:
+        x = activation(self.settings.convolution_activation)(x)
+        return self.norms[index](x) if self.norms else x
 
     def _convolve(self, observations: Array, saves_patches: bool = True) -> Array:
         def apply(index: int, stage: Convolution | ResidualStage, x: Array) -> Array:
-            return stage(jax.nn.relu(x) if index and isinstance(stage, Convolution) else x, self.precision)
+            x = self._activate(index - 1, x) if index and isinstance(stage, Convolution) else x
+            return stage(x, arithmetic(self.settings))
 
         run = apply if saves_patches else jax.checkpoint(apply, prevent_cse=False, static_argnums=(0,))
-        x = _arrange(observations, self.leaf)
+        x = self._arrange(observations)
         for index, stage in enumerate(self.stages):
             x = run(index, stage, x)
         return x
@@ -172,7 +199,9 @@ class ConvNet(eqx.Module):
             x = jax.lax.scan(lambda _, piece: (None, self._convolve(piece, saves_patches=False)), None, pieces)[1]
             x = x.reshape(-1, *x.shape[2:])[:batch]
         if self.dense is not None:
-            return jax.nn.relu(self.dense(jax.nn.relu(x).reshape(len(x), -1))).astype(jnp.float32)
+            return jax.nn.relu(self.dense(self._activate(-1, x).reshape(len(x), -1))).astype(jnp.float32)
+        if not self.settings.spatial_softmax:
+            return jnp.moveaxis(self._activate(-1, x), 3, 1).reshape(len(x), -1).astype(jnp.float32)
         weights = jax.nn.softmax(x.astype(jnp.float32), (1, 2))
         rows, columns = (jnp.linspace(-1, 1, side) for side in x.shape[1:3])
         return jnp.concatenate(
@@ -184,22 +213,15 @@ def _is_sequence(leaf: Leaf) -> bool:
     return len(leaf.shape) == 2 and not leaf.is_image
 
 
-def _arrange(x: Array, leaf: Leaf) -> Array:
-    """A batch of observations as `[batch, height, width, channels]`."""
-    if _is_sequence(leaf):
-        return x[:, None]
-    x = jnp.moveaxis(x, [axis + 1 for axis in spatial_axes(leaf)], [1, 2])
-    return x.reshape(*x.shape[:3], -1)
-
-
-def _layers(kind: str, settings: Network) -> Sequence[tuple[int, int, int]]:
-    """The filters, kernel size and stride of each stage."""
+def _layers(kind: str, settings: Network) -> Sequence[tuple[int, int, int, int]]:
+    """The filters, kernel size, stride and padding of each stage."""
     if kind == "nature":
-        return (32, 8, 4), (64, 4, 2), (64, 3, 1)
+        return (32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)
     if kind == "small":
-        return (16, 4, 2), (32, 3, 1)
+        return (16, 4, 2, 0), (32, 3, 1, 0)
     if kind == "impala":
-        return [(filters, 3, 1) for filters in settings.filters]
-    if not len(settings.filters) == len(settings.kernels) == len(settings.strides):
-        raise CanterError("agent.network.filters, kernels and strides must list the same number of layers.")
-    return list(zip(settings.filters, settings.kernels, settings.strides, strict=True))
+        return [(filters, 3, 1, 1) for filters in settings.filters]
+    lists = settings.filters, settings.kernels, settings.strides, settings.paddings or [0] * len(settings.filters)
+    if len(set(map(len, lists))) > 1:
+        raise CanterError("agent.network.filters, kernels, strides and paddings must list the same number of layers.")
+    return list(zip(*lists, strict=True))

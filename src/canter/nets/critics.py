@@ -35,7 +35,7 @@ class Critics(eqx.Module):
         self.encoder = make_encoder(leaves, settings, rng)
         bodies = [MLP(self.encoder.size + codec.continuous, settings, rng) for _ in range(count)]
         outputs = (max(1, sum(codec.counts)) + dueling) * quantiles
-        self.members = tuple((body, Linear.create(body.size, outputs, rng, gain=0.1)) for body in bodies)
+        self.members = tuple((body, Linear.head(body.size, outputs, rng, settings, 0.1)) for body in bodies)
         self.quantiles, self.dueling = quantiles, dueling
 
     def __call__(self, obs: Observations, action: Array | None = None) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """From named observations to one feature vector."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -21,31 +22,30 @@ Observations = Mapping[str, Array]
 
 
 class Normalizer(eqx.Module):
-    """Standardises each continuous observation by its running moments. Pixels are left to the encoder."""
+    """Standardises continuous observations by their running moments."""
 
     moments: dict[str, Moments]
     clip: float = eqx.field(static=True)
+    epsilon: float = eqx.field(static=True)
+    raw_clip: float | None = eqx.field(static=True)
 
-    @classmethod
-    def create(cls, leaves: Sequence[Leaf], settings: Network, clip: float) -> "Normalizer":
-        def is_pixels(leaf: Leaf) -> bool:
-            return leaf.is_image and (settings.custom is not None or convolution_kind(leaf, settings) is not None)
-
-        return cls(
-            {leaf.name: Moments.create(leaf.shape) for leaf in leaves if not (leaf.discrete or is_pixels(leaf))}, clip
-        )
+    def _limit(self, value: Array) -> Array:
+        return jnp.clip(value, -self.raw_clip, self.raw_clip) if self.raw_clip and value.dtype == jnp.float32 else value
 
     def __call__(self, obs: Observations) -> dict[str, Array]:
-        return {
-            name: jnp.clip(self.moments[name].normalize(value), -self.clip, self.clip)
-            if name in self.moments
-            else value
-            for name, value in obs.items()
-        }
+        def standardize(value: Array, moments: Moments | None) -> Array:
+            if moments is None:
+                return value
+            epsilon = self.epsilon * (255**2 if value.dtype == jnp.uint8 else 1)
+            return jnp.clip((value - moments.mean) / jnp.sqrt(moments.variance + epsilon), -self.clip, self.clip)
+
+        return {name: standardize(self._limit(value), self.moments.get(name)) for name, value in obs.items()}
 
     def update(self, obs: Observations, mask: Array) -> "Normalizer":
-        moments = {name: old.update(obs[name].astype(jnp.float32), mask) for name, old in self.moments.items()}
-        return Normalizer(moments, self.clip)
+        values = {name: self._limit(obs[name]).astype(jnp.float32) for name in self.moments}
+        return dataclasses.replace(
+            self, moments={name: self.moments[name].update(values[name], mask) for name in values}
+        )
 
     def or_else(self, other: "Normalizer") -> "Normalizer":
         """These statistics or, until they have seen anything, the `other` ones."""
@@ -53,10 +53,16 @@ class Normalizer(eqx.Module):
         def choose(own: Moments, theirs: Moments) -> Moments:
             return jax.tree.map(functools.partial(jnp.where, own.seen > 0), own, theirs)
 
-        return Normalizer({name: choose(own, other.moments[name]) for name, own in self.moments.items()}, self.clip)
+        moments = {name: choose(own, other.moments[name]) for name, own in self.moments.items()}
+        return dataclasses.replace(self, moments=moments)
 
     def only(self, names: Sequence[str]) -> "Normalizer":
-        return Normalizer({name: moments for name, moments in self.moments.items() if name in names}, self.clip)
+        return dataclasses.replace(self, moments={name: own for name, own in self.moments.items() if name in names})
+
+
+def is_pixels(leaf: Leaf, settings: Network) -> bool:
+    """Whether an encoder reads this observation as an image, and scales it itself."""
+    return leaf.is_image and (settings.custom is not None or convolution_kind(leaf, settings) is not None)
 
 
 def one_hot(indices: Array, counts: Sequence[int]) -> Array:
@@ -144,7 +150,7 @@ class CustomEncoder(eqx.Module):
 
 
 def _unwrap(named: dict[str, Any], leaves: Sequence[Leaf]) -> Any:
-    return named if leaves[0].path else named[leaves[0].name]
+    return named if len(leaves) > 1 or leaves[0].path else named[leaves[0].name]
 
 
 def _with_loss(output: Any) -> tuple[Array, Array]:

@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from canter.core.errors import CanterError
 from canter.core.spaces import ActionCodec
 from canter.core.types import Array
 from canter.nets.layers import Linear
+from canter.nets.settings import Network
 from canter.ops.distributions import Binned, Categorical, Gaussian, Hybrid
 from canter.ops.losses import value_error
 from canter.ops.supports import expectation, symexp, symlog, two_hot
@@ -33,6 +35,8 @@ class Std(eqx.Module):
     def inverse(self, std: float) -> float:
         low, high = self.limits
         if self.kind == "bounded":
+            if not low < std < high:
+                raise CanterError(f"A std of {std:g} is not strictly within agent.std_limits, {list(self.limits)}.")
             return math.log(math.log(std / low) / math.log(high / std))
         return math.log(std) if self.kind == "exp" else std + math.log(-math.expm1(-std))
 
@@ -53,6 +57,7 @@ class ActionHead(eqx.Module):
         cls,
         inputs: int,
         codec: ActionCodec,
+        settings: Network,
         rng: np.random.Generator,
         *,
         std: Std,
@@ -61,7 +66,9 @@ class ActionHead(eqx.Module):
     ) -> "ActionHead":
         outputs = codec.continuous * (bins or 1 + state_dependent) + sum(codec.counts)
         raw_std = np.zeros(codec.continuous, np.float32) if codec.continuous and not (bins or state_dependent) else None
-        return cls(Linear.create(inputs, outputs, rng, gain=0.01), raw_std, std, codec.continuous, codec.counts, bins)
+        return cls(
+            Linear.head(inputs, outputs, rng, settings, 0.01), raw_std, std, codec.continuous, codec.counts, bins
+        )
 
     def with_std(self, std: float) -> "ActionHead":
         """This head with the same means, and a std of `std` in every state."""
@@ -93,8 +100,8 @@ class ValueHead(eqx.Module):
     heads: int = eqx.field(static=True)
     bins: int | None = eqx.field(static=True)
 
-    def __init__(self, inputs: int, heads: int, bins: int | None, rng: np.random.Generator) -> None:
-        self.linear = Linear.create(inputs, heads * (bins or 1), rng, gain=0.0 if bins else 0.1)
+    def __init__(self, inputs: int, heads: int, bins: int | None, settings: Network, rng: np.random.Generator) -> None:
+        self.linear = Linear.head(inputs, heads * (bins or 1), rng, settings, 0.0 if bins else 0.1)
         self.heads, self.bins = heads, bins
 
     def __call__(self, features: Array) -> Array:

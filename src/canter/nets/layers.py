@@ -14,7 +14,18 @@ from canter.nets.settings import Activation, Initializer, Network
 
 
 def activation(name: Activation) -> Callable[[Array], Array]:
-    return getattr(jax.nn, "identity" if name == "none" else name)
+    return {"none": jax.nn.identity, "gelu": _exact_gelu}.get(name) or getattr(jax.nn, name)
+
+
+def _exact_gelu(x: Array) -> Array:
+    return 0.5 * x * (1 + jax.lax.erf(x / math.sqrt(2)))
+
+
+def arithmetic(settings: Network) -> str:
+    """The dtype of a network's inner arithmetic."""
+    if settings.precision != "mixed":
+        return settings.precision
+    return "float32" if jax.default_backend() == "cpu" else "bfloat16"
 
 
 @jax.custom_vjp
@@ -54,6 +65,12 @@ class Linear(eqx.Module, Dense):
             weight = rng.uniform(-1, 1, (inputs, outputs)) * math.sqrt(3 * variances[init])
         return cls(np.ascontiguousarray(gain * weight, np.float32), np.zeros(outputs, np.float32))
 
+    @classmethod
+    def head(cls, inputs: int, outputs: int, rng: np.random.Generator, settings: Network, small: float) -> "Linear":
+        """An output layer, whose gain is `small` unless the settings say how to draw it."""
+        init, gain = (settings.head_init, settings.head_gain) if settings.head_init else ("orthogonal", small)
+        return cls.create(inputs, outputs, rng, cast("Initializer", init), gain)
+
     def __call__(self, x: Array) -> Array:
         # One matrix product however many batch axes there are: gradients then need no transposes.
         rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
@@ -69,6 +86,10 @@ class Norm(eqx.Module):
 
     scale: Array
     shift: Array | None
+
+    @classmethod
+    def create(cls, size: int, centres: bool = True) -> "Norm":
+        return cls(np.ones(size, np.float32), np.zeros(size, np.float32) if centres else None)
 
     def __call__(self, x: Array) -> Array:
         if self.shift is not None:
@@ -86,21 +107,19 @@ class MLP(eqx.Module):
     def __init__(self, inputs: int, settings: Network, rng: np.random.Generator) -> None:
         skip = inputs if settings.d2rl else 0
         fan_ins = [inputs, *(width + skip for width in settings.hidden)]
-        gain = math.sqrt(2) if settings.init == "orthogonal" and settings.norm == "none" else 1.0
+        gain = settings.gain or (math.sqrt(2) if settings.init == "orthogonal" and settings.norm == "none" else 1.0)
         self.layers = tuple(
             Linear.create(fan_in, width, rng, settings.init, gain)
             for fan_in, width in zip(fan_ins, settings.hidden, strict=False)
         )
         self.norms = tuple(
-            Norm(np.ones(width, np.float32), np.zeros(width, np.float32) if settings.norm == "layer" else None)
-            for width in settings.hidden
-            if settings.norm != "none"
+            Norm.create(width, settings.norm == "layer") for width in settings.hidden if settings.norm != "none"
         )
         self.settings = settings
         self.size = settings.hidden[-1] if settings.hidden else inputs
 
     def __call__(self, inputs: Array) -> Array:
-        x = inputs = inputs.astype(self.settings.precision)
+        x = inputs = inputs.astype(arithmetic(self.settings))
         for index, layer in enumerate(self.layers):
             x = layer(jnp.concatenate([x, inputs], -1) if index and self.settings.d2rl else x)
             x = activation(self.settings.activation)(self.norms[index](x) if self.norms else x)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from canter.core.settings import Between
+from canter.core.settings import Between, Positive
 
 Width = Annotated[int, Between(1, 16_384)]
 Activation = Literal["silu", "relu", "elu", "tanh", "gelu", "selu", "leaky_relu", "sigmoid", "softplus", "none"]
@@ -24,6 +24,12 @@ class Network:
     """The normalisation before each activation of the MLP."""
     init: Initializer = "orthogonal"
     """How weights are drawn; `uniform` is PyTorch's default. Biases start at zero."""
+    gain: Positive | None = None
+    """Multiplies the MLP's first weights. By default 1, or the square root of 2 for `orthogonal` without a norm."""
+    head_init: Initializer | None = None
+    """How the output layer's weights are drawn. By default they start near zero."""
+    head_gain: Positive = 1.0
+    """Multiplies weights drawn by `head_init`."""
     d2rl: bool = False
     """Feed the MLP's input to each of its layers."""
     convolution: Literal["auto", "none", "nature", "impala", "plain"] = "auto"
@@ -35,9 +41,29 @@ class Network:
     """The kernel size of each `plain` layer."""
     strides: tuple[Width, ...] = (1, 1, 1)
     """The stride of each `plain` layer."""
+    paddings: tuple[Annotated[int, Between(0, 1024)], ...] = ()
+    """The zeros on each side of each `plain` layer's input. By default none."""
+    channels_first: bool = False
+    """Read a sequence as `[channels, length]`."""
+    convolution_activation: Activation = "relu"
+    """The activation after each convolution, outside residual blocks."""
+    convolution_norm: bool = False
+    """Follow each such activation with a layer norm over the channels."""
+    convolution_init: Initializer | None = None
+    """How the convolutions' weights are drawn. By default as `init` says."""
+    convolution_gain: Positive | None = None
+    """Multiplies the convolutions' first weights."""
+    convolution_dense: bool = True
+    """End the convolutions with a dense layer. Otherwise the feature maps go on as they are, channel by channel."""
     spatial_softmax: bool = False
     """Reduce each feature map to the coordinates of its peak."""
-    precision: Literal["float32", "bfloat16"] = "float32"
-    """The precision of the encoder's and the MLP's arithmetic. Weights and heads stay float32."""
+    memory_norm: bool = False
+    """Follow the recurrent layers with a layer norm."""
+    skip_to_memory: bool = False
+    """Where the recurrent layers come after the MLP, feed them its input too."""
+    skip_over_memory: bool = False
+    """Join the encoder's features to the recurrent layers' output."""
+    precision: Literal["float32", "bfloat16", "mixed"] = "float32"
+    """Of the encoder's and the MLP's arithmetic; `mixed` is bfloat16 on an accelerator. Weights stay float32."""
     custom: str | Callable[..., Any] | None = None
     """Your own Equinox encoder, as a class, `file.py:Name` or `package.module:Name`. `--network` sets it."""

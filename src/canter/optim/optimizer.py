@@ -33,6 +33,7 @@ class Optimizer(NamedTuple):
     factory: str | Factory
     kwargs: Mapping[str, Any]
     max_grad_norm: Array | None
+    weight_decay: Array | None = None
 
     @property
     def needs_curvature(self) -> bool:
@@ -67,6 +68,8 @@ class Optimizer(NamedTuple):
         norm = optax.tree.norm(gradients)
         if self.max_grad_norm is not None:
             gradients = optax.tree.scale(jnp.minimum(1.0, self.max_grad_norm / (norm + 1e-6)), gradients)
+        if self.weight_decay is not None:
+            gradients = optax.tree.add_scale(gradients, self.weight_decay, weights)
         extra = {"curvature": curvature} if self.needs_curvature else {}
         updates, state = self._transformation(learning_rate).update(gradients, state, weights, **extra)
         return optax.apply_updates(weights, updates), state, norm

@@ -4,6 +4,7 @@ A file has a section for each algorithm that it covers, and the first is its def
 without the version and with `-` for `/`, or else what `--preset` takes.
 """
 
+import functools
 import re
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,9 @@ def names() -> list[str]:
     return sorted(path.stem for path in Path(__file__).parent.glob("*.yaml"))
 
 
+@functools.cache
 def read(name: str) -> dict[str, Any]:
-    """A preset's settings by algorithm."""
+    """A preset's settings by algorithm. They are shared, so they must not be changed."""
     if name not in names():
         raise CanterError(f"Unknown preset '{name}'. {suggestion(name, names())}")
     return read_yaml(Path(__file__).with_name(f"{name}.yaml"))

@@ -30,6 +30,8 @@ class Rows(NamedTuple):
     reward: Array
     valid: Array
     terminal: Array
+    extras: Array | None
+    """What the policy noted, for an algorithm that keeps it."""
 
 
 class Batch(NamedTuple):
@@ -45,7 +47,7 @@ class Batch(NamedTuple):
     valid: Array
 
 
-def row_layout(spec: Spec) -> Rows:
+def row_layout(spec: Spec, extras: int) -> Rows:
     """The shape and dtype of each field of one row."""
     obs = {
         leaf.name: jax.ShapeDtypeStruct(leaf.shape[spec.frame_stack > 1 :], leaf.storage)
@@ -59,6 +61,7 @@ def row_layout(spec: Spec) -> Rows:
         jax.ShapeDtypeStruct((), np.float32),
         flag,
         flag,
+        jax.ShapeDtypeStruct((extras,), np.float32) if extras else None,
     )
 
 
@@ -72,11 +75,11 @@ class Replay(eqx.Module):
     length: int = eqx.field(static=True)
 
     @classmethod
-    def create(cls, spec: Spec, slots: int, capacity: int, prioritized: bool) -> "Replay":
+    def create(cls, spec: Spec, slots: int, capacity: int, prioritized: bool, extras: int = 0) -> "Replay":
         size = capacity // slots * slots
 
         def allocate() -> "Replay":
-            rows = jax.tree.map(lambda field: jnp.zeros((size, *field.shape), field.dtype), row_layout(spec))
+            rows = jax.tree.map(lambda field: jnp.zeros((size, *field.shape), field.dtype), row_layout(spec, extras))
             return cls(
                 rows, jnp.zeros(slots, jnp.int32), SumTree.create(size) if prioritized else None, spec, size // slots
             )
@@ -98,8 +101,10 @@ class Replay(eqx.Module):
         def newest(obs: dict[str, Array]) -> dict[str, Array]:
             return {name: value[:, :, -1] if frames > 1 else value for name, value in obs.items()}
 
-        leaving = trajectory.action, rewards, flow.valid, flow.terminal
-        new = Rows(newest(steps.obs), steps.first, *(jnp.concatenate([x, jnp.zeros_like(x[:1])]) for x in leaving))
+        extras = None if self.rows.extras is None else trajectory.extras
+        leaving = trajectory.action, rewards, flow.valid, flow.terminal, extras
+        leaving = jax.tree.map(lambda x: jnp.concatenate([x, jnp.zeros_like(x[:1])]), leaving)
+        new = Rows(newest(steps.obs), steps.first, *leaving)
         restarted = steps.first[0] & (self.head > 0) & ~self.rows.first[self.index(slots, self.head)]
         strides = jnp.concatenate([restarted[None].astype(jnp.int32), 1 + flow.replaced.astype(jnp.int32)])
         positions = self.head[None] + strides.cumsum(0)

@@ -11,12 +11,14 @@ import numpy as np
 from canter.core.agent import Learner, Policy, State
 from canter.core.errors import CanterError
 from canter.core.stream import transitions
-from canter.core.trees import to_named
+from canter.core.trees import from_named, to_named
 from canter.core.types import Array, Arrays, Clock, HostEnv, Step, under
 from canter.runners.actor import Weights, draw_keys
 from canter.runners.collector import DIVERGED
-from canter.runners.episodes import EpisodeCounter, EpisodeWindow
+from canter.runners.episodes import EpisodeCounter, EpisodeWindow, by_env
+from canter.runners.league import League
 from canter.runners.placement import Placement
+from canter.runners.self_play import SelfPlay
 
 
 class Stream(enum.IntEnum):
@@ -40,8 +42,10 @@ class Runner(abc.ABC):
     def __init__(self, env: HostEnv, agent: Learner, state: State, seed: int, placement: Placement) -> None:
         self.env, self.agent, self.seed, self.placement = env, agent, seed, placement
         self.slots = env.num_envs * placement.processes
+        self.envs = self.slots // env.spec.width
+        self.league: League | None = None
         self.iteration = self.env_steps = 0
-        self.counter, self.window = EpisodeCounter(self.slots), EpisodeWindow(self.slots)
+        self.counter, self.window = EpisodeCounter(self.envs), EpisodeWindow(self.envs)
         self.seconds: dict[str, float] = {}
         """Where the time has gone."""
         self._structure, self._policy_structure = jax.tree.structure(state), jax.tree.structure(agent.policy(state))
@@ -106,9 +110,18 @@ class Runner(abc.ABC):
         self.seconds[purpose] = self.seconds.get(purpose, 0.0) + seconds
 
     def _count(self, steps: Step) -> None:
-        self.window.add(self.counter.add(steps))
+        steps = by_env(steps, self.env.spec.width)
+        self.window.add(finished := self.counter.add(steps))
         self.env_steps += int(transitions(steps).valid.sum())
         self.iteration += 1
+        if self.league and self.league.record(finished, self.env_steps):
+            self.league.promote(self.policy, self.env_steps)
+            self.env.opponent = self.league.opponent
+
+    def play_self(self, settings: SelfPlay) -> None:
+        """Seats the run's own past policies opposite. Must come before the episodes start."""
+        self.league = League(settings, self.policy, self.slots)
+        self.env.opponent = self.league.opponent
 
     def diagnostics(self) -> dict[str, float]:
         """What the latest update reported."""
@@ -128,6 +141,7 @@ class Runner(abc.ABC):
             "filled": window.filled,
             "window": window.totals,
             "running": self.counter.running,
+            "league": self.league and self.league.standings,
         }
         return to_named(counts | tally | self._position(mid_episode and self.placement.processes == 1))
 
@@ -138,4 +152,7 @@ class Runner(abc.ABC):
         self.window.filled, self.window.totals = saved["filled"], under("window/", saved)
         self.seconds.update({name: float(value) for name, value in under("seconds/", saved).items()})
         self.counter.running = under("running/", saved)
+        if self.league:
+            self.league.standings = from_named(self.league.standings, under("league/", saved))
+            self.env.opponent = self.league.opponent
         return self.placement.processes == 1 and self._return_to(saved)

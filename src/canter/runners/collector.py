@@ -104,7 +104,7 @@ def check_mask(mask: Any, spec: Spec, slots: Any, step: int | None = None) -> No
     counts = spec.codec.counts
     empty = ~np.logical_or.reduceat(mask, np.cumsum(counts) - counts, axis=1).all(1)
     if empty.any():
-        where = f"slot {slots[empty][0]}" + ("" if step is None else f" at step {step}")
+        where = spec.place(slots[empty][0]) + ("" if step is None else f" at step {step}")
         raise CanterError(f"The action mask of {where} allows no action. Every live step needs a legal one.")
 
 
@@ -123,7 +123,7 @@ def check_rows(rows: Step, spec: Spec, steps_taken: int, first_slot: int) -> Non
     for name, bad, value, used in fields:
         if bad.any() and len(places := np.argwhere(bad.reshape(*used.shape, -1) & used[..., None])):
             row, slot, element = places[0]
-            place = f"in slot {first_slot + slot} at step {steps_taken + row}"
+            place = f"in {spec.place(first_slot + slot)} at step {steps_taken + row}"
             faults.append((row, f"The env gave the {name} {value[row, slot].flat[element]} {place}"))
     if faults:
         raise CanterError(

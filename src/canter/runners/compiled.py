@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import PartitionSpec
 
 from canter.core.agent import Learner, State
@@ -12,7 +13,7 @@ from canter.core.errors import CanterError
 from canter.core.parallel import AXIS
 from canter.core.trees import from_named
 from canter.core.types import Array, Arrays, Clock, Percept, Step, Trajectory
-from canter.envs.device import DeviceBatch
+from canter.envs.device import DeviceBatch, Params
 from canter.runners.actor import draw_keys
 from canter.runners.base import Runner, Stream, random_stream
 from canter.runners.placement import ONE_DEVICE, Placement
@@ -38,8 +39,10 @@ class CompiledRunner(Runner):
         self._compiled = False
 
     def restart_episodes(self) -> None:
-        keys = draw_keys(random_stream(self.seed, Stream.ENV, self.iteration), self.slots)
-        simulation, row = jax.device_get(self.env.simulator.compiled_reset(keys))
+        keys = draw_keys(random_stream(self.seed, Stream.ENV, self.iteration), self.envs)
+        simulation, row = jax.device_get(
+            self.env.simulator.compiled_reset(keys, Params(np.float32(0), self.env.opponent))
+        )
         self._set_world(World(simulation, row, self.policy.initial_carry(self.slots)))
         self.counter.running.clear()
 
@@ -47,7 +50,9 @@ class CompiledRunner(Runner):
         leaves, self._world_structure = jax.tree.flatten(world)
         self._world = [self.placement.put(leaf, split=True) for leaf in leaves]
 
-    def iterate(self, leaves: list[Array], world: list[Array], coefficients: Array, clock: Clock, keys: Array) -> Any:
+    def iterate(
+        self, leaves: list[Array], world: list[Array], coefficients: Array, clock: Clock, keys: Array, opponent: Any
+    ) -> Any:
         """The pure function behind `advance`."""
         agent, state = self._traced(leaves, coefficients)
         policy, step = agent.policy(state), self.env.simulator.step
@@ -72,8 +77,8 @@ class CompiledRunner(Runner):
             simulation, row = step(
                 world.simulation,
                 policy.codec.decode(decision.action, jnp),
-                jax.random.split(keys[1], self.slots),
-                clock.progress,
+                jax.random.split(keys[1], self.envs),
+                Params(clock.progress, opponent),
             )
             return World(simulation, row, decision.carry), (row, decision.action, decision.extras)
 
@@ -86,8 +91,8 @@ class CompiledRunner(Runner):
         )
         return *map(jax.tree.leaves, (state, end, agent.policy(state))), diagnostics, steps._replace(obs={})
 
-    def inputs(self, progress: float) -> tuple[Array, Clock, Array]:
-        return self._coefficients, self._clock(progress), self._keys(1 + 2 * self.agent.horizon)
+    def inputs(self, progress: float) -> tuple[Array, Clock, Array, Any]:
+        return self._coefficients, self._clock(progress), self._keys(1 + 2 * self.agent.horizon), self.env.opponent
 
     def advance(self, progress: float) -> None:
         began = time.perf_counter()

@@ -11,6 +11,8 @@ from canter.core.types import GAME_OVER, SCORE, Arrays, Step
 
 WINDOW = 100
 RETURN, LENGTH = "episode_return", "episode_length"
+OWN = "episode/"
+"""Starts the names of the env's own metrics."""
 
 
 class Finished(NamedTuple):
@@ -18,6 +20,24 @@ class Finished(NamedTuple):
 
     slots: npt.NDArray[np.intp]
     totals: Arrays
+
+
+def by_env(steps: Step, width: int) -> Step:
+    """A team's rows as one for each env, whose episode lasts while any agent's does.
+
+    Its reward is the sum over the agents who acted, and its metrics are the mean.
+    """
+    if width == 1:
+        return steps
+
+    def total(values: Any) -> Any:
+        return values.reshape(len(values), -1, width).sum(-1)
+
+    valid = np.concatenate([np.zeros_like(steps.first[:1]), transitions(steps).valid])
+    acted, over = total(valid), total(steps.active & ~(steps.terminated | steps.truncated)) == 0
+    info = {name: total(np.where(valid, value, 0)) / np.maximum(acted, 1) for name, value in steps.info.items()}
+    first, never = (acted == 0) & ~over, np.zeros_like(over)
+    return Step({}, total(np.where(valid, steps.reward, 0)), over, never, first, ~never, None, info)
 
 
 class EpisodeCounter:
@@ -30,7 +50,7 @@ class EpisodeCounter:
     def add(self, steps: Step) -> Finished:
         flow = transitions(steps)
         rewards = steps.info.get(SCORE, steps.reward)[1:].reshape(*flow.valid.shape, -1).sum(-1, dtype=float)
-        own = {f"episode/{name}": value[1:] for name, value in steps.info.items() if name not in (SCORE, GAME_OVER)}
+        own = {OWN + name: value[1:] for name, value in steps.info.items() if name not in (SCORE, GAME_OVER)}
         self.running |= {name: np.zeros(self.slots) for name in (RETURN, LENGTH, *own) if name not in self.running}
         series: Mapping[str, Any] = {RETURN: rewards, LENGTH: 1.0, **own}
         over = flow.ended

@@ -14,6 +14,8 @@ from canter.core.errors import CanterError
 from canter.core.spaces import Leaf, Space, Spec
 from canter.core.types import Arrays, HostEnv, Step, first_step, under
 from canter.envs import TOLERATED_DIVERGENCES
+from canter.envs.mujoco import actuator_names
+from canter.envs.mujoco.camera import Camera
 from canter.envs.mujoco.task import Flags, MujocoTask
 
 _DIVERGENCE_WARNINGS = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
@@ -76,6 +78,7 @@ class MujocoEnv(HostEnv):
         self._ended = np.zeros(num_envs, bool)
         self._active = np.ones(num_envs, bool)
         self._counts = np.zeros(2, np.int64)  # steps and divergences
+        self._camera: Camera | None = None
         self.spec = self._rehearse()
 
     def _rehearse(self) -> Spec:
@@ -107,7 +110,9 @@ class MujocoEnv(HostEnv):
                     )
         leaves = [Leaf((name,) if name else (), x.shape[1:], x.dtype.name) for name, x in sorted(groups.items())]
         actions = Leaf((), low.shape, "float32", False, tuple(low.ravel().tolist()), tuple(high.ravel().tolist()))
-        return Spec(Space(tuple(leaves)), Space((actions,)), time_limit=task.max_episode_steps)
+        names = actuator_names(task.model) if low.size == task.model.nu else ()
+        known: dict[str, Any] = {"time_limit": task.max_episode_steps, "actuators": names, "control_period": task.dt}
+        return Spec(Space(tuple(leaves)), Space((actions,)), **known)
 
     def _restart(self, slots: Flags) -> None:
         ids = np.flatnonzero(slots)
@@ -182,6 +187,15 @@ class MujocoEnv(HostEnv):
 
     def metrics(self) -> dict[str, float]:
         return {"diverged_steps": int(self._counts[1])}
+
+    def render(self) -> Any:
+        camera = self._camera = self._camera or Camera(self.task.model)
+        self.sim.get_data(0, camera.data)
+        return camera.picture()
+
+    def close(self) -> None:
+        if self._camera:
+            self._camera.close()
 
     def _task_state(self) -> dict[str, Any]:
         return {

@@ -1,0 +1,1 @@
+"""What is made from finished runs: exported policies, videos and reports."""
