@@ -23,7 +23,7 @@ from canter.sweeps.settings import JobResources, Sweep
 from canter.sweeps.trials import run_name
 
 BASE = {"env": f"{TOYS}:Guess", "steps": 256, "num_envs": 4, "agent": small("ppo"), "evaluation": {"episodes": 0}}
-ENDLESS = {"steps": 1e9, "log_every": 64, "checkpoint": {"every_seconds": 0.2}}
+ENDLESS = {"steps": 1e9, "max_seconds": 100, "log_every": 1, "checkpoint": {"every_seconds": 0.2}}
 
 
 def write(base=None, **sweep):
@@ -154,7 +154,6 @@ def test_a_search_prunes_ranks_by_time_and_goes_on():
     pytest.importorskip("optuna")
     ranges = {"agent.learning_rate": [5e-3, 1e-9], "seed": {"low": 0, "high": 99}}
     base = {"steps": 60_000, "stop_at_return": 3.9, "log_every": 64, "agent": small("ppo", schedule="constant")}
-    write(base, search={"ranges": ranges, "trials": 4, "objective": "seconds_to_return"})
     Path("out").mkdir()
     tried = [{"agent.learning_rate": json.dumps(rate), "seed": 1} for rate in (5e-3, 5e-3, 5e-3, 1e-9)]
     Path("out/trials.json").write_text(json.dumps(tried))
@@ -224,17 +223,22 @@ def test_killing_one_of_two_ray_nodes_loses_nothing():
         )
     try:
         with engines.ray_on_loopback():
-            doomed = cluster.add_node(num_cpus=1)
+            nodes = [cluster.add_node(num_cpus=1) for _ in range(2)]
 
-        def replace_node(_):
+        def kill_node(job):
             finished.update({path: path.read_bytes() for path in Path("out").glob("steps-256*/*.json*")})
-            cluster.remove_node(doomed, allow_graceful=False)
-            cluster.add_node(num_cpus=1, wait=False)
+            (doomed,) = [node for node in nodes if node.all_processes["raylet"][0].process.pid == job.ppid()]
+            for process in [job.parent(), *job.parent().children(recursive=True)]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            assert doomed.all_processes["raylet"][0].process.wait() != 0
 
         finished = {}
         write(ENDLESS, grid={"steps": [256, 10**9]})
-        with engines.ray_on_loopback(), once_saved("steps-1000*", replace_node) as seen:
-            short, long = canter.sweep("sweep.yaml", out="out", engine="ray", address=cluster.address, quiet=True)
+        with engines.ray_on_loopback(), once_saved("steps-1000*", kill_node) as seen:
+            short, long = canter.sweep(
+                "sweep.yaml", out="out", engine="ray", address=cluster.address, parallel=1, quiet=True
+            )
     finally:
         cluster.shutdown()
     assert (short["status"], len(finished)) == ("finished", 2)

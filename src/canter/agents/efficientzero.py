@@ -197,7 +197,7 @@ class EfficientZero(OffPolicy):
             "entropy": (distribution.entropy(), batch.acted),
             "value_loss": (model.value.loss(latents, targets.value), batch.known),
             "prefix_loss": (model.prefix.loss(features, targets.prefix), batch.known[:-1]),
-            "consistency_loss": (consistency(imagined, real[1:]), batch.acted[:-1]),
+            "consistency_loss": (consistency(imagined, real[1:], batch.acted[:-1]), batch.acted[:-1]),
         }
         coefficients = {
             "policy_loss": self.policy_coef * targets.trust,

@@ -106,9 +106,8 @@ class PolicyGradient(OnPolicy):
             return (training, estimate, latest), metrics
 
         rows = jnp.arange(self.epochs) == self.epochs - 1, jax.random.split(key, self.epochs)
-        (training, *_), metrics = jax.lax.scan(
-            epoch, (training, estimate, old if self.kl_since == "epoch" else None), rows
-        )
+        start: Any = training, estimate, old if self.kl_since == "epoch" else None
+        (training, *_), metrics = jax.lax.scan(epoch, start, rows)
         metrics = {name: by_epoch[-1] for name, by_epoch in metrics.items()}
         training = self._adapt("update", training, metrics["kl"], clock)
 
@@ -148,12 +147,13 @@ class PolicyGradient(OnPolicy):
         def adapt(moment: str, training: Training, metrics: Metrics) -> Training:
             return training if only == CRITIC else self._adapt(moment, training, metrics["kl"], clock)
 
-        def descend(training: Training, numbers: Array) -> tuple[Training, tuple[Metrics, Any]]:
+        def descend(training: Training, numbers: Array) -> tuple[Training, Any]:
             batch, own_key = fetch(numbers), jax.random.fold_in(key, numbers[0])
             training, metrics, latest = self._descend(training, batch, clock, own_key, only)
             return adapt("minibatch", training, metrics), (metrics, None if samples.latest is None else latest)
 
-        training, (metrics, latest) = jax.lax.scan(descend, training, order)
+        training, results = jax.lax.scan(descend, training, order)
+        metrics, latest = results
         metrics = {name: values.mean() for name, values in metrics.items()}
         return adapt("epoch", training, metrics), metrics, unshuffle(latest, order, samples.valid.shape)
 

@@ -96,12 +96,13 @@ class Teams(Learner):
         return TeamPolicy(self.spec, {name: self.agent.policy(State(own)) for name, own in state.learner.items()})
 
     def learn(self, state: State, trajectory: Trajectory, clock: Clock, key: Array) -> tuple[State, Metrics]:
-        learners, metrics, (steps, action, extras, carry) = {}, {}, trajectory
+        learners, (steps, action, extras, carry) = {}, trajectory
+        metrics: Metrics = {}
         for index, (group, columns) in enumerate(zip(self.spec.groups, _action_columns(self.spec), strict=True)):
             own, rows = State(state.learner[group.name]), _rows(self.spec, group, steps.first.shape[1])
             parts = steps._replace(obs=group.own(steps.obs)), action[..., columns], extras
-            parts = jax.tree.map(lambda x, rows=rows: x[:, rows], parts)
-            seen = Trajectory(*parts, _own_carry(self.agent.policy(own), carry, rows))
+            seen = jax.tree.map(lambda x, rows=rows: x[:, rows], Trajectory(*parts, None))
+            seen = seen._replace(carry=_own_carry(self.agent.policy(own), carry, rows))
             own, diagnostics = self.agent.learn(own, seen, clock, jax.random.fold_in(key, index))
             learners[group.name] = own.learner
             metrics |= {f"{group.name}/{name}": value for name, value in diagnostics.items()}

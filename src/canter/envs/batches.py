@@ -51,7 +51,7 @@ def batches(
 
 def _plain_action(spec: Spec, row: Step) -> Arrays:
     """The middle of each continuous range, and the first legal value of each choice."""
-    action = {}
+    action: Arrays = {}
     for group in spec.groups or [spec.group_of(0)]:
         codec, count = group.spec.codec, len(row.first)
         masks = group.own(row.obs).get(ACTION_MASK, np.ones((count, sum(codec.counts))))

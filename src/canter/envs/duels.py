@@ -44,6 +44,7 @@ class DuelEnv(EnvList):
         self._obs = [{leaf.name: np.ones((len(envs), *leaf.shape), leaf.storage) for leaf in leaves} for _ in range(2)]
         self._rewards, self._returns = np.zeros((2, 2, len(envs)))
         self._terminated, self._truncated, self._new_to_opponent = np.zeros((3, len(envs)), bool)
+        self._carry: Any = None
         self._ages = np.zeros(len(envs), int)
 
     def _deal(self, slot: int, seed: int | None) -> None:

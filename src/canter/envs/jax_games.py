@@ -65,7 +65,8 @@ class Smax(BatchSimulator):
 
     def reset(self, keys: Array, params: Params) -> tuple[Any, Step]:
         everyone = jnp.ones((len(keys), self.spec.width), bool)
-        return self._row(*self._start(keys), everyone, everyone[:, 0], jnp.zeros(everyone.shape))
+        obs, state = self._start(keys)
+        return self._row(obs, state, everyone, everyone[:, 0], jnp.zeros(everyone.shape))
 
     def step(self, simulation: Any, action: Arrays, keys: Array, params: Params) -> tuple[Any, Step]:
         (before, ended), agents = simulation, self.env.agents

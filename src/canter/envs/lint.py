@@ -18,7 +18,7 @@ def _outside(space: Any, value: Any, name: str) -> str | None:
         parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         return next(filter(None, (_outside(part, value[key], f"{name}[{key!r}]") for key, part in parts)), None)
     if isinstance(space, spaces.Box):
-        array = np.asarray(value).astype(space.dtype if space.dtype.kind == "f" else float)
+        array = np.asarray(value).astype(space.dtype if space.low.dtype.kind == "f" else float)
         for index in map(tuple, np.argwhere((array < space.low) | (array > space.high)).tolist()):
             return f"{name}{list(index)} was {array[index]:g}, outside {space.low[index]:g} to {space.high[index]:g}"
     return None
@@ -26,7 +26,8 @@ def _outside(space: Any, value: Any, name: str) -> str | None:
 
 def mistakes(env: Any) -> list[str]:
     """Plays at random for a while. Envs with action masks are only reset, as a random action might be illegal."""
-    found, (obs, info), ended = {}, env.reset(seed=0), False
+    found: dict[str, str] = {}
+    (obs, info), ended = env.reset(seed=0), False
     masked = ACTION_MASK in info or find(env, "action_masks") or (isinstance(obs, dict) and ACTION_MASK in obs)
     env.action_space.seed(0)
     for step in range(1, _STEPS):

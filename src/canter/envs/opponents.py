@@ -46,7 +46,9 @@ class Opponent(eqx.Module):
         """The next carry, which changes only in the games where it is `moving`, and a flat action for every game."""
         seen = percept._replace(obs={name: percept.obs[name] for name in self.policy.inputs})
         decision = self.policy(carry, seen, key, self.mode)
-        return None if carry is None else select(moving, decision.carry, carry), decision.action
+        return None if decision.carry is None or carry is None else select(
+            moving, decision.carry, carry
+        ), decision.action
 
     def decode(self, action: Array, xp: ModuleType = np) -> Arrays:
         return self.policy.codec.decode(action, xp)

@@ -104,7 +104,7 @@ class SerialEnv(EnvList):
         self._ended = [False] * len(envs)
         self._active = np.ones(len(envs), bool)
 
-    def _store(self, slot: int, obs: Any, info: Mapping[str, Any], ended: bool) -> None:
+    def _store(self, slot: int, obs: Any, info: Mapping[str, Any], ended: bool = False) -> None:
         for leaf, column in self._columns:
             column[slot] = leaf.pick(obs)
         if self._mask:
@@ -117,7 +117,7 @@ class SerialEnv(EnvList):
     def reset(self, seed: int) -> Step:
         seeds = slot_seeds(seed, self._offset + self.num_envs)[self._offset :]
         for slot, env in enumerate(self.envs):
-            self._store(slot, *env.reset(seed=seeds[slot]), False)
+            self._store(slot, *env.reset(seed=seeds[slot]))
             self._scores[slot] = getattr(self._recorders[slot], "episode_returns", 0)
         self._ended = [False] * self.num_envs
         return first_step(self._obs, self.num_envs, self.spec.reward_size)
@@ -132,7 +132,7 @@ class SerialEnv(EnvList):
         for slot, env in enumerate(self.envs):
             try:
                 if first[slot]:
-                    self._store(slot, *env.reset(), False)
+                    self._store(slot, *env.reset())
                     continue
                 result: Any = env.step(actions[slot])
                 if len(result) != 5:

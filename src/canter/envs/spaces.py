@@ -24,7 +24,7 @@ def _leaves(space: Any, path: tuple[str | int, ...], is_action: bool) -> Iterato
                 raise CanterError(f"The keys of a Dict space must be text, and {key!r} is not.")
             yield from _leaves(part, (*path, key), is_action)
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        counts: Any = space.n if isinstance(space, spaces.Discrete) else space.nvec
         if np.sum(counts) > LARGEST_CHOICE:
             raise CanterError(
                 f"{space} has more than {LARGEST_CHOICE:,} values, which is too many to encode one by one. Use a Box."

@@ -143,5 +143,6 @@ def format_csv(rows: Sequence[Mapping[str, Any]]) -> bytes:
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
     columns, text = list(dict.fromkeys(column for row in rows for column in row)), io.StringIO()
-    csv.writer(text).writerows([*map(cell, row)] for row in [columns, *([*map(row.get, columns)] for row in rows)])
+    lines: list[Any] = [columns, *(map(row.get, columns) for row in rows)]
+    csv.writer(text).writerows(map(cell, line) for line in lines)
     return text.getvalue().encode(errors="replace")

@@ -108,10 +108,12 @@ class TrainedPolicy:
             raise CanterError(
                 f"This policy is a team's. Pass a dict of observations by agent, or use for_agent('{agents[0]}')."
             )
+
+        def own(agent: Any) -> dict[str, Any]:
+            return {name: (values or {}).get(agent) for name, values in by_agent.items()}
+
         results = {
-            agent: self.for_agent(agent).predict(
-                obs, **{name: (values or {}).get(agent) for name, values in by_agent.items()}, **shared
-            )
+            agent: self.for_agent(agent).predict(obs, **own(agent), **shared)
             for agent, obs in observations.items()
             if str(agent) in agents
         }

@@ -29,7 +29,11 @@ def attempt(work: Work) -> Outcome:
     try:
         return Outcome(None, work())
     except Exception as error:
-        return Outcome(error if type(error) is CanterError else RuntimeError(traceback.format_exc()))
+        if type(error) is CanterError:
+            return Outcome(error)
+        failure = RuntimeError(f"{type(error).__name__}: {error}")
+        failure.add_note(traceback.format_exc())
+        return Outcome(failure)
 
 
 class Handle(abc.ABC):

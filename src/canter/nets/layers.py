@@ -69,7 +69,7 @@ class Linear(eqx.Module, Dense):
     def head(cls, inputs: int, outputs: int, rng: np.random.Generator, settings: Network, small: float) -> "Linear":
         """An output layer, whose gain is `small` unless the settings say how to draw it."""
         init, gain = (settings.head_init, settings.head_gain) if settings.head_init else ("orthogonal", small)
-        return cls.create(inputs, outputs, rng, cast("Initializer", init), gain)
+        return cls.create(inputs, outputs, rng, init, gain)
 
     def __call__(self, x: Array) -> Array:
         # One matrix product however many batch axes there are: gradients then need no transposes.

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.core.reduce import select
+from canter.core.reduce import masked_mean, masked_variance, select
 from canter.core.spaces import ActionCodec, Leaf
 from canter.core.types import Array
 from canter.nets.encoder import Observations, one_hot
@@ -146,8 +146,11 @@ class Consistency(eqx.Module):
         self.projector = Block(latent, size, dataclasses.replace(settings, hidden=layers[:-1]), rng)
         self.predictor = Block(size, size, dataclasses.replace(settings, hidden=(max(size // 2, 1),)), rng)
 
-    def __call__(self, imagined: Array, real: Array) -> Array:
-        """The negative cosine."""
-        guess, goal = self.predictor(self.projector(imagined)), jax.lax.stop_gradient(self.projector(real))
+    def __call__(self, imagined: Array, real: Array, valid: Array) -> Array:
+        """The negative cosine. Projections are standardised over the batch, or they would all become the same."""
+        goal = jax.lax.stop_gradient(self.projector(real))
+        mean, scale = masked_mean(goal, valid), jax.lax.rsqrt(masked_variance(goal, valid) + 1e-4)
+        guess = self.predictor((self.projector(imagined) - mean) * scale)
+        goal = (goal - mean) * scale
         squares = jnp.square(guess).sum(-1) * jnp.square(goal).sum(-1)
         return -(guess * goal).sum(-1) * jax.lax.rsqrt(squares + 1e-8)

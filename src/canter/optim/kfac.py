@@ -39,7 +39,7 @@ def _dense(tree: Any) -> list[Any]:
 
 def kfac(
     learning_rate: Array,
-    trust_region: float = 1e-3,
+    trust_region: float = 2e-3,
     damping: float = 0.01,
     factor_decay: float = 0.99,
     invert_every: int = 10,

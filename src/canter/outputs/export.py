@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-import canter
+from canter import __version__, api
 from canter.core.agent import Policy
 from canter.core.errors import CanterError
 from canter.core.extras import require
@@ -48,7 +48,7 @@ def _act(policy: Policy, agent_id: int | None, given: dict[str, Array]) -> dict[
         outputs = {"action": joined} | {f"action/{name}": part for name, part in parts.items()}
     else:
         outputs = {"action": parts["obs"]}
-    return outputs | ({f"next_{MEMORY}": decision.carry[0]} if recurrent else {})
+    return outputs | ({f"next_{MEMORY}": decision.carry[0]} if decision.carry is not None else {})
 
 
 def to_onnx(policy: Policy, agent_id: int | None) -> Any:
@@ -78,7 +78,7 @@ def to_onnx(policy: Policy, agent_id: int | None) -> Any:
         helper.make_graph(nodes, "policy", *declared, constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="canter",
-        producer_version=canter.__version__,
+        producer_version=__version__,
     )
     known = {"actuator_names": policy.spec.actuators, "control_period": policy.spec.control_period}
     helper.set_model_props(model, {name: json.dumps(value) for name, value in known.items() if value})
@@ -105,7 +105,7 @@ def export(
         network: The run's network again, if it is your own code.
     """
     require("onnx", "onnx", "canter export")
-    path, policy = files.output_path(out, (".onnx",)), canter.load(run, which, network=network)
+    path, policy = files.output_path(out, (".onnx",)), api.load(run, which, network=network)
     if agent is not None:
         policy = policy.for_agent(agent)
     elif (spec := policy.module.spec).groups or (spec.agents and AGENT_ID in policy.module.inputs):

@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
 from onnx import helper, numpy_helper
 
 from canter.core.errors import CanterError
@@ -92,7 +91,7 @@ class Graph:
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*map(np.asarray, constants), *inputs], strict=True))
 
         def read(atom: Any) -> Value:
-            return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, core.Literal) else values[atom]
+            return np.asarray(atom.val, atom.aval.dtype) if hasattr(atom, "val") else values[atom]
 
         for equation in jaxpr.eqns:
             values |= zip(equation.outvars, self._apply(equation, [*map(read, equation.invars)]), strict=True)
@@ -105,7 +104,7 @@ class Graph:
         if name != "scan" and (inner := next((params[key] for key in _INNER if key in params), None)):
             return self.run(inner, inputs)
         is_fixed = not any(jax.export.is_symbolic_dim(size) for result in results for size in result.shape)
-        is_numeric = not any(jax.dtypes.issubdtype(result.dtype, jax.dtypes.prng_key) for result in results)
+        is_numeric = not any(jax.numpy.issubdtype(result.dtype, jax.dtypes.prng_key) for result in results)
         if is_fixed and is_numeric and not any(isinstance(value, str) for value in inputs):
             return [*map(np.asarray, jax.tree.leaves(equation.primitive.bind(*inputs, **params)))]
         if name == "split":

@@ -57,6 +57,7 @@ def _page(groups: Sequence[Group]) -> bytes:
     parts = [_HEAD, _METHOD, svg[svg.index("<svg") :]]
     if unfinished := sum(group.unfinished for group in groups):
         parts.insert(1, f'<p class="trouble">Failed or unfinished runs: {unfinished}. They are flagged below.</p>')
+    rows: list[tuple[str, bool, list[Any]]]
     if keys:
         rows = [
             (own, False, [group.name, *(str(group.settings.get(key, "")) for key in keys)]) for own, group in coloured

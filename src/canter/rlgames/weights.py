@@ -72,11 +72,11 @@ class Source:
             raise CanterError(f"rl_games' network reads one array, and this env gives {', '.join(trunk.names)}.")
         dense = [f"linears.{index}" if trunk.mlp.settings.d2rl else 2 * index for index in range(len(trunk.mlp.layers))]
         trunk = eqx.tree_at(lambda own: own.mlp.layers, trunk, tuple(self.linear(f"{role}_mlp.{n}") for n in dense))
-        for name, net in getattr(trunk.encoder, "convolutions", {}).items():
+        if net := getattr(trunk.encoder, "convolutions", {}).get(trunk.names[0]):
             if net.norms or net.settings.convolution == "impala" or net.settings.spatial_softmax:
                 raise CanterError("Only plain convolutions, without normalisation or a spatial softmax, are imported.")
             stages = tuple(self._convolution(stage, f"{role}_cnn.{2 * n}") for n, stage in enumerate(net.stages))
-            trunk = eqx.tree_at(lambda own, name=name: own.encoder.convolutions[name].stages, trunk, stages)
+            trunk = eqx.tree_at(lambda own: own.encoder.convolutions[trunk.names[0]].stages, trunk, stages)
         if trunk.memory:
             cells = tuple(
                 dataclasses.replace(

@@ -38,7 +38,10 @@ def _row(trial: Trial, error: Exception | None) -> dict[str, Any]:
     status = "failed" if error else "pruned" if trial.prune_marker.exists() else "finished"
     if status == "finished" and run.config["stop_at_return"] is not None:
         status = "reached" if run.status["reason"] == "stop_at_return" else "missed"
-    cause = error and (str(error) if isinstance(error, CanterError) else str(error).strip().splitlines()[-1])
+    cause, details = error and str(error), trial.path.with_name(f"{trial.path.name}.error.txt")
+    details.unlink(missing_ok=True)
+    if error:
+        details.write_text("\n".join([str(error), *getattr(error, "__notes__", ())]), "utf-8")
     return {
         "run": trial.path.name,
         **trial.point,

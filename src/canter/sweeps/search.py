@@ -21,6 +21,7 @@ from canter.sweeps.trials import Trial
 
 LEDGER = "trials.json"
 _MISSED = -1e12
+_RUNGS = 160
 _SECONDS_BETWEEN_LOOKS = 0.5
 
 
@@ -113,6 +114,9 @@ class OptunaSearch(Strategy):
             study.tell(asked, state=TrialState.PRUNED)
         else:
             trial.prune_marker.unlink(missing_ok=True)  # it came too late
+            last = read_run(trial.path).last("episode_return")
+            for rung in range(max(told, default=_RUNGS) + 1, _RUNGS):  # slower runs are held to where it ended
+                asked.report(last, rung)
             study.tell(asked, merit)
 
     def run(self, engine: Engine, say: Callable[[str], None]) -> Iterator[Ending]:

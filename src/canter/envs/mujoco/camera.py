@@ -22,7 +22,7 @@ class Camera:
 
         self.data = mujoco.MjData(model)
         view = {"distance": 2.5 * model.stat.extent, "elevation": -20.0, "azimuth": 120.0}
-        self._renderer = MujocoRenderer(model, self.data, view, _WIDTH, _HEIGHT)
+        self._renderer: Any = MujocoRenderer(model, self.data, view, _WIDTH, _HEIGHT)
 
     def picture(self) -> Any:
         """Of whatever `data` holds."""
