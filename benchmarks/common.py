@@ -16,6 +16,8 @@ import psutil
 
 HERE = Path(__file__).parent.absolute()
 RESULTS = HERE / "results"
+GOALS = {"Hopper": 3000, "HalfCheetah": 5000, "Walker2d": 4000, "Ant": 4000, "Humanoid": 5000}
+"""The returns of the race."""
 RL_GAMES = {
     "num_envs": 64,
     "hidden": [256, 128, 64],
@@ -47,8 +49,9 @@ def machine(*packages: str) -> dict[str, Any]:
     return {"cores": os.cpu_count(), "machine": platform.machine(), "python": platform.python_version(), **versions}
 
 
-def train_in_process(arguments: list[str], cold: bool = True) -> dict[str, Any]:
-    """Runs `canter train` as a user would. Returns its wall-clock seconds, peak memory, exit status and metrics."""
+def train_in_process(arguments: list[str], cold: bool = True, inspect: Any = lambda _: None) -> dict[str, Any]:
+    """Runs `canter train` as a user would. Returns its wall-clock seconds, peak memory, exit status and metrics,
+    and what `inspect` makes of its folder."""
     with tempfile.TemporaryDirectory() as folder:
         cache = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"} if cold else {}
         command = [sys.executable, "-m", "canter", "train", *arguments, "--out", f"{folder}/run", "--quiet"]
@@ -69,6 +72,7 @@ def train_in_process(arguments: list[str], cold: bool = True) -> dict[str, Any]:
             "first_update": first_update,
             "status": process.returncode,
             "metrics": metrics,
+            "inspected": inspect(rows.parent),
         }
 
 

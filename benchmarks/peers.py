@@ -7,9 +7,17 @@ import subprocess
 import sys
 import time
 import timeit
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+BEGAN = time.perf_counter()
+
+
+def report(steps: float, mean_return: float, window_is_full: bool) -> None:
+    """For the race, which reads these lines as they come and stops the peer."""
+    print("\nPROGRESS", json.dumps([steps, mean_return, bool(window_is_full)]), flush=True)
 
 
 def envpool_stepping(task: str, envs: int, seconds: float, pinned: bool, batch: int) -> float:
@@ -65,10 +73,9 @@ def register_brax() -> None:
     env_configurations.register("brax", {"vecenv_type": "CURRENT_BRAX"})
 
 
-def rl_games_ppo(task: str, settings: dict[str, Any], epochs: int, threads: int, pinned: bool) -> list[list[float]]:
-    """Steps, seconds and the mean return after each epoch, on envpool or, for `brax/NAME`, on Brax."""
-    began, rows = time.perf_counter(), []
-    import torch
+def run_rl_games(params: dict[str, Any]) -> list[list[float]]:
+    """Steps, seconds and the mean return after each epoch."""
+    rows = []
     from rl_games.common.algo_observer import AlgoObserver
     from rl_games.torch_runner import Runner
 
@@ -77,7 +84,29 @@ def rl_games_ppo(task: str, settings: dict[str, Any], epochs: int, threads: int,
             self.returns = algo.game_rewards
 
         def after_print_stats(self, frame: int, epoch: int, seconds: float) -> None:
-            rows.append([frame, time.perf_counter() - began, float(np.mean(self.returns.get_mean()))])
+            rows.append([frame, time.perf_counter() - BEGAN, float(np.mean(self.returns.get_mean()))])
+            report(frame, rows[-1][2], self.returns.current_size >= 100)
+
+    runner = Runner(Timer())
+    runner.load({"params": params})
+    runner.run({"train": True})
+    return rows
+
+
+def rl_games_file(file: str, seed: int, epochs: int, threads: int, pinned: bool) -> list[list[float]]:
+    """A file for envpool, by its path or by its name among those that rl_games ships. Only the CPU is asked for."""
+    import rl_games
+    import yaml
+
+    params = yaml.safe_load(Path(rl_games.__path__[0], "configs", file).read_text())["params"]
+    pool = {"env_type": "gymnasium", "seed": seed, "num_threads": 2, "thread_affinity_offset": 0 if pinned else -1}
+    params["config"] |= {"device": "cpu", "max_epochs": epochs, "env_config": params["config"]["env_config"] | pool}
+    return run_rl_games(params | {"seed": seed, "torch_threads": threads})
+
+
+def rl_games_ppo(task: str, settings: dict[str, Any], epochs: int, threads: int, pinned: bool) -> list[list[float]]:
+    """On envpool or, for `brax/NAME`, on Brax."""
+    import torch
 
     pool = {"env_name": task, "env_type": "gymnasium", "num_threads": 2, "thread_affinity_offset": 0 if pinned else -1}
     env = {"env_name": "envpool", "env_config": pool, "device": "cpu"}
@@ -114,19 +143,21 @@ def rl_games_ppo(task: str, settings: dict[str, Any], epochs: int, threads: int,
         "max_epochs": epochs,
     }
     params = {"seed": 5, "algo": {"name": "a2c_continuous"}, "model": {"name": "continuous_a2c_logstd"}}
-    runner = Runner(Timer())
-    runner.load({"params": params | {"network": network, "config": config | env, "torch_threads": threads}})
-    runner.run({"train": True})
-    return rows
+    return run_rl_games(params | {"network": network, "config": config | env, "torch_threads": threads})
 
 
 def sample_factory(task: str, steps: int, flags: list[str]) -> list[list[float]]:
     """Steps and seconds from Sample Factory's own log, at the MuJoCo settings that it ships."""
     command = [sys.executable, "-m", "sf_examples.mujoco.train_mujoco", f"--env={task}", "--device=cpu", *flags]
     command += [f"--train_for_env_steps={steps}", "--train_dir=."]
-    log = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True).stdout
-    reports = re.findall(r"\[(\d{4}-[\d\- :]+,\d+)\].*Total num frames: (\d+)", log)
-    return [[int(frames), datetime.datetime.fromisoformat(moment).timestamp()] for moment, frames in reports]
+    rows, process = [], subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    for line in process.stdout:
+        if found := re.search(r"\[(\d{4}-[\d\- :]+,\d+)\].*Total num frames: (\d+)", line):
+            rows.append([int(found[2]), datetime.datetime.fromisoformat(found[1]).timestamp()])
+        if rows and (found := re.search(r"Avg episode reward: \[\(0, '(.*?)'", line)):
+            report(rows[-1][0], float(found[1]), True)  # the mean of its last 100 episodes
+    assert process.wait() == 0
+    return rows
 
 
 def baselines(
@@ -150,6 +181,8 @@ def baselines(
 
         def _on_rollout_start(self) -> None:
             rows.append((self.num_timesteps, time.perf_counter()))
+            if len(rows) % (1 if algo == "PPO" else 100) == 0 and (episodes := self.model.ep_info_buffer):
+                report(self.num_timesteps, float(np.mean([own["r"] for own in episodes])), len(episodes) >= 100)
 
     batch = env_util.make_vec_env(env[0], env[1], vec_env_cls=getattr(vec_env, env[2]))
     getattr(importlib.import_module(library), algo)("MlpPolicy", batch, device="cpu", **settings).learn(steps, Timer())

@@ -9,11 +9,9 @@ import argparse
 import tempfile
 import time
 
-from common import record
+from common import GOALS, record
 
 import canter
-
-GOALS = {"Hopper": 3000, "HalfCheetah": 5000, "Walker2d": 4000, "Ant": 4000, "Humanoid": 5000}
 
 
 def main() -> None:

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from canter.agents import ALGORITHMS, agent_class
-from canter.agents.base import Agent
+from canter.agents.base import Agent, WithCritic
 from canter.agents.off_policy import OffPolicy
 from canter.agents.on_policy import OnPolicy
 from canter.core.documentation import field_docs
 from canter.core.settings import to_data
 from canter.experiment.config import Config, Evaluation, Saving
+from canter.runners.self_play import SelfPlay
+from canter.sweeps.settings import JobResources, Population, Search, Sweep
 
 INTRODUCTION = """# Config reference
 
@@ -26,13 +28,15 @@ def names(kind: type) -> list[str]:
     return [field.name for field in dataclasses.fields(kind)]
 
 
-def table(title: str, prefix: str, owners: dict[str, Any], leave_out: type | None = None) -> str:
+def table(title: str, prefix: str, owners: dict[str, Any], *leave_out: type) -> str:
     """The keys that all `owners` have, with each one's default."""
     kind = type(next(iter(owners.values())))
     docs, hints = field_docs(kind), typing.get_type_hints(kind)
     lines = [f"## {title}", "", "| Key | Default | Meaning |", "| --- | --- | --- |"]
     for name in names(kind):
-        if (leave_out and name in names(leave_out)) or not all(hasattr(owner, name) for owner in owners.values()):
+        if any(name in names(other) for other in leave_out) or not all(
+            hasattr(owner, name) for owner in owners.values()
+        ):
             continue
         values = {label: getattr(owner, name) for label, owner in owners.items()}
         groups: dict[str, list[str]] = {}
@@ -57,15 +61,22 @@ def reference() -> str:
         table("The run", "", {"": Config()}),
         table("Evaluation", "evaluation.", {"": Evaluation()}),
         table("Checkpoints", "checkpoint.", {"": Saving()}),
+        table("Self-play", "self_play.", {"": SelfPlay()}),
         table("Every algorithm", "agent.", agents),
-        table("The policy-gradient methods", "agent.", on_policy, Agent),
+        table("The policy-gradient methods and SAC", "agent.", on_policy | {"sac": agents["sac"]}, Agent),
+        table("The policy-gradient methods", "agent.", on_policy, WithCritic),
         table("PPO, APPO and PPOC", "agent.", {"": agents["ppo"]}, OnPolicy),
         table("APPO and IMPALA", "agent.", {"": agents["impala"]}, OnPolicy),
         table("PPOC", "agent.", {"": agents["ppoc"]}, agent_class("ppo")),
-        table("SAC and DQN", "agent.", off_policy, Agent),
-        table("SAC", "agent.", {"": agents["sac"]}, OffPolicy),
+        table("SAC, DQN and EfficientZero", "agent.", off_policy, Agent),
+        table("SAC", "agent.", {"": agents["sac"]}, OffPolicy, WithCritic),
         table("DQN", "agent.", {"": agents["dqn"]}, OffPolicy),
+        table("EfficientZero", "agent.", {"": agents["efficientzero"]}, OffPolicy),
         table("Networks: `agent.network` and `agent.critic_network`", "", networks),
+        table("A sweep file", "", {"": Sweep()}),
+        table("A sweep's search", "search.", {"": Search()}),
+        table("A sweep's population", "population.", {"": Population()}),
+        table("A sweep's jobs", "resources.", {"": JobResources()}),
     ]
     return "\n".join([INTRODUCTION, *sections])
 

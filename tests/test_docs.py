@@ -8,6 +8,8 @@ import pytest
 from helpers import assert_same, saved, stop_after
 
 import canter
+from canter.experiment.files import read_yaml
+from canter.sweeps.command import choose_strategy
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,12 +20,18 @@ BLOCKS = [
         re.findall(r"```(python|yaml)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     )
 ]
+NEEDS = {"onnx": "onnxruntime", "pettingzoo": "mpe2", "pgx/": "pgx", "search:": "optuna"}
 
 
 @pytest.mark.parametrize(("language", "code"), BLOCKS)
 def test_example(language, code):
     Path(f"example.{language}").write_text(code, "utf-8")
-    if language == "yaml":
+    for mark, package in NEEDS.items():
+        if mark in code:
+            pytest.importorskip(package)
+    if language == "yaml" and "base:" in code:
+        assert choose_strategy(Path("example.yaml"), read_yaml(Path("example.yaml")), Path("out")).count > 1
+    elif language == "yaml":
         assert canter.check("example.yaml")["steps_per_second"] > 0
     else:
         runpy.run_path("example.python", run_name="example")

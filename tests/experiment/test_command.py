@@ -229,7 +229,7 @@ def test_a_terminal_gets_a_bar():
 
 
 def test_an_unused_gpu_is_pointed_out(monkeypatch, caplog):
-    monkeypatch.setattr(runtime, "_lists_gpu", lambda: True)
+    monkeypatch.setattr(runtime, "visible_gpus", lambda: ["0"])
     runtime.notice_unused_gpu()
     assert not caplog.text  # the user asked for the CPU
     monkeypatch.delenv("JAX_PLATFORMS")

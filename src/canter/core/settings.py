@@ -132,7 +132,7 @@ def to_data(value: Any) -> Any:
         return {key: to_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_data(item) for item in value]
-    if dataclasses.is_dataclass(value) and type(value).__module__.startswith("canter."):
+    if dataclasses.is_dataclass(value) and any(kind.__module__.startswith("canter.") for kind in type(value).__mro__):
         return {field.name: to_data(getattr(value, field.name)) for field in dataclasses.fields(value)}
     return to_data(value.item()) if getattr(value, "shape", None) == () else PYTHON_OBJECT  # a NumPy scalar
 

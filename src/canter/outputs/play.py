@@ -79,7 +79,8 @@ def play(
     Args:
         video: The file to record, which ends in `.mp4` or `.gif`. It needs no display.
     """
-    path, episodes = video and files.output_path(video, screens.FORMATS), convert(Count, episodes, "episodes")
+    path = None if video is None else files.output_path(video, screens.FORMATS)
+    episodes = convert(Count, episodes, "episodes")
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("MUJOCO_GL", "osmesa" if ctypes.util.find_library("OSMesa") else "egl")
     with contextlib.ExitStack() as stack:

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import canter
-from canter import request
+from canter import api, request
 from canter.core import settings
 from canter.core.errors import CanterError
 from canter.core.references import reference_to
@@ -18,6 +17,7 @@ from canter.experiment import files, runtime
 from canter.experiment.config import Config
 from canter.experiment.launch import create_run
 from canter.experiment.loading import build_agent
+from canter.outputs.play import play as show
 from canter.rlgames import weights
 from canter.rlgames.translation import Translation, translate
 
@@ -118,7 +118,7 @@ def rl_games(
             player = config["player"]
             options = {"episodes": player.get("games_num", Count, 10), "seed": own_seed or 0, "env": env}
             options["stochastic"] = not player.get("deterministic", bool, player.get("determenistic", bool, True))
-            return (canter.play if player.get("render", bool, False) else canter.eval)(run, **options)
+            return (show if player.get("render", bool, False) else api.evaluate)(run, **options)
         name = config.get("full_experiment_name", str, None)
         project = "/".join(filter(None, [wandb_entity, wandb_project_name])) if track else None
         given = {
@@ -129,6 +129,6 @@ def rl_games(
             "init_std" if run else "agent.initial_std": std,
             "out": name and Path(config.get("train_dir", str, "runs"), name),
         }
-        return canter.train(
+        return api.train(
             Path(file), wandb=project, set={key: value for key, value in given.items() if value is not None}
         )

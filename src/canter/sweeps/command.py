@@ -23,7 +23,7 @@ SUMMARY = "summary.csv"
 _FIGURES = ("env_steps", "seconds", "episode_return", "eval_return")
 
 
-def _strategy(file: Path, data: Mapping[str, Any], out: Path) -> Strategy:
+def choose_strategy(file: Path, data: Mapping[str, Any], out: Path) -> Strategy:
     sweep = build(Sweep, {**data, "grid": flatten(data["grid"])} if isinstance(data.get("grid"), Mapping) else data)
     kinds = [
         kind for kind, own in ((Grid, sweep.grid), (OptunaSearch, sweep.search), (Evolution, sweep.population)) if own
@@ -97,7 +97,7 @@ def sweep(
         raise CanterError("--address is for --engine ray.")
     if folder.is_run(shown) or shown.is_file():
         raise CanterError(f"{shown} is already a run or a file. Choose another --out.")
-    strategy = _strategy(path, files.read_yaml(path), shown.absolute())
+    strategy = choose_strategy(path, files.read_yaml(path), shown.absolute())
     ended = []
     try:
         with (

@@ -38,7 +38,8 @@ class Evolution(Strategy):
         self.every = self.settings.every or math.ceil(self.steps / 10)
         if self.steps > MOST_GENERATIONS * self.every:
             raise CanterError(f"population.every makes more than {MOST_GENERATIONS:,} generations. Raise it.")
-        self.limits, self.first = {}, {}
+        self.limits: dict[str, tuple[float, float]] = {}
+        self.first: dict[str, Any] = {}
         for key, limits in self.settings.mutate.items():
             low, high = self.limits[key] = convert(tuple[float, float], limits, f"population.mutate.{key}")
             for end in (low, high):
@@ -116,7 +117,7 @@ class Evolution(Strategy):
             self.count,
             {"parent": None, "env_steps": 0, "score": None},
         )
-        lineage = [
+        lineage: list[Entry] = [
             {"generation": 0, "member": n, **start, "settings": self._mutated(self.first, rng)} for n in range(size)
         ]
         with contextlib.suppress(FileNotFoundError):
