@@ -131,6 +131,8 @@ def resolve(request: Request, recorded: Mapping[str, Any] | None = None) -> Conf
     task = request.env if isinstance(request.env, str) else ""
     preset = {} if "preset" in settings and name is None else presets.choose(task, algo, name)
     inherited = merge({}, preset, parent)
+    if settings.get("iterations"):
+        inherited.pop("steps", None)
     for key in settings.get("agent") or ():  # a value that the user sets does not drift to the preset's last one
         inherited.get("agent", {}).pop(f"final_{key}", None)
     return build(Config, merge(inherited, settings))

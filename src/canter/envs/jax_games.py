@@ -3,7 +3,6 @@
 import contextlib
 import io
 from typing import Any, NamedTuple
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +26,8 @@ class Smax(BatchSimulator):
     """A unit's episode ends when it dies, or with the battle. The battle's step limit is a time limit."""
 
     def __init__(self, name: str, **kwargs: Any) -> None:
+        from unittest import mock
+
         # JaxMARL prints as it loads, and then sets `sys.stdout` back to the original.
         with contextlib.redirect_stdout(quiet := io.StringIO()), mock.patch("sys.__stdout__", quiet):
             from jaxmarl.environments.smax import HeuristicEnemySMAX, smax_env

@@ -57,7 +57,7 @@ def _draw_env(panel: Any, env: str, groups: dict[int, Group]) -> None:
         heights = [row + 0.8 * (place + 0.5) / len(shown) - 0.4 for row in range(len(purposes))]
         bars.barh(heights, [own.get(purpose, 0) for purpose in purposes], 0.8 / len(shown), color=colour(index))
     bars.set_yticks(range(len(purposes)), purposes)
-    bars.set_xlabel("Seconds a run (learning may overlap simulating)")
+    bars.set_xlabel("Seconds a run")
     bars.invert_yaxis()
     handles = [
         Line2D([], [], color=colour(n), linestyle="--" if group.unfinished else "-") for n, group in shown.items()

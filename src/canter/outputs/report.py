@@ -27,7 +27,8 @@ th, td { text-align: left; vertical-align: top; padding: .25rem 1.2rem .25rem 0;
 <h1>Canter report</h1>
 """
 _METHOD = """<p>Runs that differ only in seed form a group. Its line is their interquartile mean, and its band a 95%
-bootstrap interval. A run that ended early keeps its last return, and a group with such a failure is dashed.</p>"""
+bootstrap interval. A run that ended early keeps its last return, and a group with such a failure is dashed.
+Learning may overlap simulating, so the times can add up to more than a run took.</p>"""
 
 
 def _cell(value: Any) -> str:

@@ -15,6 +15,8 @@ def _shared(params: Section) -> dict[str, Any]:
     config, shaper = params["config"], params["config"]["reward_shaper"]
     scale, shift = shaper.get("scale_value", float, 1.0), shaper.get("shift_value", float, 0.0)
     low, high = shaper.get("min_val", float, -_HUGE), shaper.get("max_val", float, _HUGE)
+    params["env"].insist(concate_obs_groups=True)
+    params["env"].remark("obs_groups", "the policy sees every group but the critic's. Set those with agent.privileged.")
     if logs := shaper.get("log_val", bool, False):  # log(x) is log(1 + (x - 1))
         shift, low, high = shift - 1 / scale, low - 1, high - 1
         shaper.remark("log_val", "is the same down to a shaped reward of 1, and stays finite below.")
@@ -136,7 +138,9 @@ def _central_value(config: Section, agent: dict[str, Any], continuous: bool, act
     central = config["central_value_config"]
     network = central["network"]
     network.get("central_value", bool, True)
-    central.insist(freeze_critic=False, weight_decay=agent["weight_decay"] or 0.0)
+    central.insist(freeze_critic=False)
+    if central.get("weight_decay", NonNegative, 0.0) != (agent["weight_decay"] or 0.0):
+        central.remarks.append(f"{central.prefix}weight_decay: the central critic takes the policy's.")
     own = networks.memory(network)
     settings = {key: value for key, value in own.items() if key not in agent and key != "memory_size"}
     if any(own.get(key, value) != value for key, value in agent.items() if key in ("memory_layers", "memory_position")):
@@ -169,6 +173,8 @@ def sac(params: Section, actors: int | None) -> dict[str, Any]:
         raise CanterError("SAC's settings depend on params.config.num_actors. Set it, or pass --num-envs.")
     params["model"].choose("name", {"soft_actor_critic": None})
     network.insist(separate=True)
+    if _finite(params["env"].get("clip_actions", Any, None)):
+        raise CanterError("For SAC, Canter has no equivalent of params.env.clip_actions. Bound the env's actions.")
     network["space"].get("continuous", Any, None)
     for key in ("actor_betas", "critic_betas", "alphas_betas"):
         if config.get(key, tuple[float, float], (0.9, 0.999)) != (0.9, 0.999):

@@ -100,7 +100,8 @@ def on_ray(sweep: Sweep, out: Path, parallel: int | None, runs: int, address: st
 
         instance: dict[str, Any] = {} if address else {"num_cpus": usable_cores(), "include_dashboard": False}
         try:
-            ray.init(address or "local", **instance, logging_level="error", log_to_driver=False)
+            if not (borrowed := ray.is_initialized()):
+                ray.init(address or "local", **instance, logging_level="error", log_to_driver=False)
         except ConnectionError as error:
             raise CanterError(f"No Ray cluster answers at {address}: {error}") from error
     try:
@@ -115,7 +116,8 @@ def on_ray(sweep: Sweep, out: Path, parallel: int | None, runs: int, address: st
         task = ray.remote(**resources, max_calls=1, max_retries=10)(attempt)
         yield Engine(lambda work, _: _RayTask(task.remote(work)), parallel or max(room, 1), cores)
     finally:
-        ray.shutdown()
+        if not borrowed:
+            ray.shutdown()
 
 
 class _Requeued:
