@@ -102,7 +102,7 @@ CASES = [
         Case("efficientzero default", env, "eval_return", goal, steps, SEEDS, {"algo": "efficientzero"})
         for env, goal, steps in (("Pendulum-v1", -200, 3e4), ("CartPole-v1", 475, 5e4))
     ),
-    Case("efficientzero preset", "Hopper-v4", "episode_return", 2450, 1e6, settings={"algo": "efficientzero"}),
+    Case("efficientzero preset", "Hopper-v4", "episode_return", 2450, 4e5, settings={"algo": "efficientzero"}),
     Case("playground default", "playground/CartpoleBalance", "episode_return", 900, 1.5e6),
 ]
 

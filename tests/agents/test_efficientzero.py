@@ -48,7 +48,7 @@ def test_with_a_known_model_a_deep_search_passes_over_the_bait(kind, simulations
 @pytest.mark.parametrize("period", [1, 2, 5])
 def test_prefixes_turn_back_into_rewards_across_resets(period):
     env = make_env(Counter, discrete=False)
-    model = make_agent("efficientzero", env, prefix_steps=period)[1].learner.networks.model
+    model = make_agent("efficientzero", env, prefix_steps=period, unroll=5)[1].learner.networks.model
     rewards = np.random.default_rng(0).normal(size=(12, 3)).astype(np.float32)
     prefixes, state = value_prefixes(rewards, period), model.start(jnp.ones((3, 16)))
     for step, prefix in enumerate(prefixes):

@@ -1,6 +1,8 @@
 """Sampled EfficientZero: Ye et al. (2021) over sampled actions, with the search of Wang et al. (2024) as an option."""
 
+import dataclasses
 import math
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
@@ -12,6 +14,7 @@ from canter.agents.base import Metrics
 from canter.agents.off_policy import OffPolicy, OffPolicyState, Rate, Update, UpdateRatio
 from canter.agents.planning import PlanningPolicy, lists_all
 from canter.core.agent import State
+from canter.core.errors import CanterError
 from canter.core.reduce import masked_mean, select
 from canter.core.settings import Between, Count, Fraction, Natural, NonNegative, Positive
 from canter.core.spaces import ACTION_MASK, Spec
@@ -55,9 +58,9 @@ class EfficientZero(OffPolicy):
 
     search: SearchKind = "gumbel"
     """`gumbel` is sequential halving, which needs few simulations. `puct` is the rule of Sampled MuZero."""
-    simulations: Annotated[int, Between(1, 2000)] = 12
+    simulations: Annotated[int, Between(1, 2000)] = 16
     """The nodes that each search adds to its tree."""
-    candidates: Annotated[int, Between(2, 1000)] = 8
+    candidates: Annotated[int, Between(2, 1000)] = 12
     """The actions sampled at each node. A single Discrete action with no more values than this has them all."""
     search_sharpness: Positive = 0.1
     """With `gumbel`, the weight of action values against the policy."""
@@ -65,16 +68,17 @@ class EfficientZero(OffPolicy):
     """With `puct`, the temperature of the visit counts from which training's actions are drawn."""
     least_value_span: Positive = 0.1
     """The search stretches values to the range from 0 to 1, unless they lie closer together than this."""
-    reanalyze_ratio: Fraction = eqx.field(static=True, default=0.125)
+    reanalyze_ratio: Fraction = eqx.field(static=True, default=0.25)
     """The share of each batch's states that are searched again, earliest in the unroll first."""
-    stale_plan_weight: NonNegative = 0.1
-    """The weight, in the policy's loss, of a search result that has not been made again."""
-    search_value_share: Fraction = 0.0
+    stale_plan_weight: NonNegative | None = None
+    """The weight, in the policy's loss, of a search result that has not been made again. By default 0, or 1 where
+    none are."""
+    search_value_share: Fraction = 0.8
     """Where a state is searched again, how much of its value target comes from that search."""
     unroll: Depth = 3
     """The steps for which the model is unrolled in training."""
-    prefix_steps: Depth = 3
-    """The steps after which the value prefix and its LSTM start anew."""
+    prefix_steps: Depth | None = None
+    """The steps after which the value prefix and its LSTM start anew. At most `unroll`, which is the default."""
     latent_size: Width = 64
     """The width of the model's state."""
     dynamics_hidden: tuple[Width, ...] = (128,)
@@ -83,8 +87,8 @@ class EfficientZero(OffPolicy):
     """The hidden layers of the policy, value and prefix heads."""
     prefix_memory_size: Width = 16
     """The width of the value prefix's LSTM."""
-    projector: tuple[Width, ...] = (64, 64)
-    """The layers that project states for the consistency loss."""
+    projector: tuple[Width, ...] = ()
+    """The layers that project states for the consistency loss; by default one, as wide as the state."""
     value_bins: Annotated[int, Between(3, 4096)] = 51
     """The bins of values and prefixes. They lie one apart, over about the square root of the value."""
     value_coef: NonNegative = 1.0
@@ -93,7 +97,7 @@ class EfficientZero(OffPolicy):
     """The weight of the value prefix's loss."""
     policy_coef: NonNegative = 0.25
     """The weight of the policy's cross-entropy to the search."""
-    consistency_coef: NonNegative = 2.0
+    consistency_coef: NonNegative = 20.0
     """The weight of the loss that draws imagined states towards real ones."""
     entropy_coef: float = 0.02
     """The weight of the entropy bonus."""
@@ -101,11 +105,13 @@ class EfficientZero(OffPolicy):
     """The range of the std before tanh."""
 
     network: Network = Network(hidden=(128,))
-    capacity: Count = 50_000
+    optimizer: str | Callable[..., Any] = "soap"
+    capacity: Count = 100_000
+    batch_size: Annotated[int, Between(1, 2**20)] = 64
     updates_per_step: UpdateRatio = 0.125
     warmup_steps: Natural = 1000
     n_step: Annotated[int, Between(1, 1000)] = 5
-    prioritized: bool = True
+    recency: NonNegative = 1.0
     target_rate: Rate = 0.05
     max_grad_norm: Positive | None = 10.0
 
@@ -113,7 +119,12 @@ class EfficientZero(OffPolicy):
         self.require_bounds(spec)
         agent = super().resolve(spec, slots)
         agent.refuse_privileged()
-        return agent
+        weight = float(not self.reanalyze_ratio) if self.stale_plan_weight is None else self.stale_plan_weight
+        if not (weight or self.reanalyze_ratio):
+            raise CanterError("With agent.reanalyze_ratio and agent.stale_plan_weight both 0, the policy cannot learn.")
+        if (self.prefix_steps or 0) > self.unroll:
+            raise CanterError(f"agent.prefix_steps must be at most agent.unroll, {self.unroll}: no more are trained.")
+        return dataclasses.replace(agent, stale_plan_weight=weight, prefix_steps=self.prefix_steps or self.unroll)
 
     def extras_size(self, spec: Spec) -> int:
         codec = spec.codec
@@ -130,7 +141,7 @@ class EfficientZero(OffPolicy):
             heads=self.head_hidden,
             memory=self.prefix_memory_size,
             bins=self.value_bins,
-            prefix_steps=self.prefix_steps,
+            prefix_steps=self.prefix_steps or self.unroll,
             std=Std("bounded", self.std_limits),
         )
         low, high = self.std_limits
@@ -167,6 +178,7 @@ class EfficientZero(OffPolicy):
         frozen, shape = learner.networks.target, batch.acted.shape
         ahead = frozen.value(frozen.represent(jax.tree.map(_rows, batch.next_obs))[0])
         value, plans = _rows(batch.reward) + _rows(batch.discount) * ahead, _rows(batch.extras)
+        assert self.stale_plan_weight is not None, "`resolve` chooses it"
         trust = jnp.full(len(value), self.stale_plan_weight)
         if count := math.ceil(self.reanalyze_ratio * len(value)):
             legal = _rows(batch.obs[ACTION_MASK])[:count] if ACTION_MASK in batch.obs else None
@@ -174,7 +186,7 @@ class EfficientZero(OffPolicy):
             change = select(_rows(batch.acted)[:count], self.search_value_share * (found.value - value[:count]))
             value, plans, trust = value.at[:count].add(change), plans.at[:count].set(fresh), trust.at[:count].set(1.0)
         plans = plans.reshape(*shape, -1, learner.spec.codec.size + 1)
-        prefix = value_prefixes(batch.step_reward, self.prefix_steps)
+        prefix = value_prefixes(batch.step_reward, frozen.prefix_steps)
         return Targets(value.reshape(shape), prefix, plans, trust.reshape(shape))
 
     def loss(

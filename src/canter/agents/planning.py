@@ -13,9 +13,10 @@ from canter.core.spaces import ACTION_MASK, ActionCodec
 from canter.core.types import Array, Percept
 from canter.nets.encoder import Normalizer
 from canter.nets.world_model import Imagined, WorldModel
-from canter.ops.distributions import Gaussian, Hybrid
+from canter.ops.distributions import ILLEGAL, Gaussian, Hybrid
 from canter.ops.search import Found, Node, Search
 
+_EVEN_SHARE = 0.2
 _FARTHEST = 2.5
 """The limit on candidates before tanh. Beyond it they all act alike, so the policy would drift out without end."""
 
@@ -23,6 +24,13 @@ _FARTHEST = 2.5
 def lists_all(codec: ActionCodec, candidates: int) -> bool:
     """Whether every action can be a candidate, so that none need be sampled."""
     return not codec.continuous and len(codec.counts) == 1 and codec.counts[0] <= candidates
+
+
+def _with_floor(log_probs: Array) -> Array:
+    """Spreads a share over the legal actions. One that the policy has given up could otherwise never win again."""
+    legal = log_probs > ILLEGAL / 2
+    mixed = (1 - _EVEN_SHARE) * jnp.exp(log_probs) + _EVEN_SHARE / legal.sum(-1, keepdims=True, dtype=jnp.float32)
+    return jnp.where(legal, jnp.log(mixed), ILLEGAL)
 
 
 class PlanningPolicy(Policy):
@@ -82,6 +90,8 @@ class PlanningPolicy(Policy):
             return reward, node(state, None, with_mode)
 
         root = node(model.start(latent), legal, (normal, gumbel) if explores else with_mode)
+        if explores and lists_all(codec, self.candidates):
+            root = root._replace(prior_logits=_with_floor(root.prior_logits))
         found = self.search(root, expand, search_key, explores)
         return found, jnp.concatenate([root.candidates, found.weights[..., None]], -1).reshape(len(latent), -1)
 

@@ -4,3 +4,6 @@ sac:
   agent: {quantiles: 16, target_entropy: -0.3, final_gamma: 0.999, final_learning_rate: 2e-4}
 ppo:
   steps: 1e6
+efficientzero:
+  steps: 4e5
+  agent: {gamma: 0.992, final_gamma: 0.999, final_learning_rate: 3e-4}
