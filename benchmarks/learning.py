@@ -102,7 +102,14 @@ CASES = [
         Case("efficientzero default", env, "eval_return", goal, steps, SEEDS, {"algo": "efficientzero"})
         for env, goal, steps in (("Pendulum-v1", -200, 3e4), ("CartPole-v1", 475, 5e4))
     ),
-    Case("efficientzero preset", "Hopper-v4", "episode_return", 2450, 4e5, settings={"algo": "efficientzero"}),
+    Case(
+        "efficientzero preset",
+        "Hopper-v4",
+        "episode_return",
+        2450,
+        5e5,
+        settings={"algo": "efficientzero", "evaluation": {"every": 50_000, "episodes": 32}},
+    ),
     Case("playground default", "playground/CartpoleBalance", "episode_return", 900, 1.5e6),
 ]
 
@@ -121,15 +128,22 @@ def run(case: Case, seed: int) -> dict[str, Any]:
         if "eval_return" in row and policy.module.without_search() is not policy.module:
             searched.append(row["eval_return"])
             direct.append(without_search(case.env, policy.module, seed))
-        return case.goal is None or row.get("eval_return", -float("inf")) < case.goal
+        return case.metric != "eval_return" or case.goal is None or row.get("eval_return", -float("inf")) < case.goal
 
     if case.metric == "episode_return":
         stop: dict[str, Any] = {"stop_at_return": case.goal, "evaluation": {"budget": 0}}
     else:
-        stop = {"callbacks": [short_of_goal], "evaluation": {"every": case.steps // 20, "episodes": 32}}
+        stop = {"evaluation": {"every": case.steps // 20, "episodes": 32}}
     with tempfile.TemporaryDirectory() as folder:
         result = canter.train(
-            case.env, steps=case.steps, seed=seed, out=folder, quiet=True, threads=1, **stop, **case.settings
+            case.env,
+            steps=case.steps,
+            seed=seed,
+            out=folder,
+            quiet=True,
+            threads=1,
+            callbacks=[short_of_goal],
+            **stop | case.settings,
         )
     last = result.metrics[-1]
     reached = case.goal is not None and last[case.metric] >= case.goal and not result.missed_return

@@ -220,6 +220,7 @@ class EfficientZero(OffPolicy):
         }
         total = sum(select(mask, coefficients[name] * term).sum(0) for name, (term, mask) in terms.items())
         metrics = {name: masked_mean(term, mask) for name, (term, mask) in terms.items()}
+        metrics["policy_loss"] = masked_mean(terms["policy_loss"][0], batch.acted & (targets.trust > 0))
         return masked_mean(weight * (total / self.unroll + auxiliary_loss), batch.valid), (model.value(root), metrics)
 
     def update(self, learner: OffPolicyState, batch: Unroll, weight: Array, key: Array) -> Update:

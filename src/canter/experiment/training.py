@@ -62,7 +62,7 @@ class Training:
         self._origin, self._peers = began, peers
         self._log_sizes: Mapping[str, int] = {}
         self._saved_at = self._logged_at = (0, 0.0)  # env steps and seconds
-        self._tended_at = 0
+        self._tended_at = self._earlier_episodes = 0
         self._actors: dict[Any, Any] = {}
         self._best = -math.inf
 
@@ -116,7 +116,7 @@ class Training:
         self._log_sizes, self._tended_at = record["logs"], record["env_steps"]
         self.evaluation.spent, self.saver.spent = record["spent"]["evaluate"], record["spent"]["save"]
         self._saved_at = self._logged_at = record["env_steps"], self.seconds
-        self.reason = self._stop_reason()
+        self.reason, self._earlier_episodes = self._stop_reason(), self.runner.window.count
         return checkpoint.path
 
     def _stop_reason(self) -> str | None:
@@ -213,6 +213,7 @@ class Training:
         record = {
             "env_steps": self.runner.env_steps,
             "seconds": self.seconds,
+            "return_since_start": self.runner.window.mean_since(self._earlier_episodes),
             **details,
             "config": to_data(self.config),
             "fingerprint": self.plan.fingerprint,

@@ -5,5 +5,5 @@ sac:
 ppo:
   steps: 1e6
 efficientzero:
-  steps: 4e5
-  agent: {gamma: 0.992, final_gamma: 0.999, final_learning_rate: 3e-4}
+  steps: 5e5
+  agent: {entropy_coef: 0.05, std_limits: [0.2, 1.5], gamma: 0.992, final_gamma: 0.996, final_learning_rate: 3e-4}

@@ -99,5 +99,10 @@ class EpisodeWindow:
     def is_full(self) -> bool:
         return bool(self.filled.all())
 
+    def mean_since(self, count: int) -> float | None:
+        """The mean return of those in the window that ended after the first `count` episodes."""
+        fresh = np.arange(max(count, self.count - WINDOW), self.count) % WINDOW
+        return float(self.totals[RETURN][self.filled if self.by_slot else fresh].mean()) if len(fresh) else None
+
     def mean(self, name: str) -> float | None:
         return float(self.totals[name][self.filled].mean()) if self.count else None

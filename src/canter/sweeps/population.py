@@ -81,9 +81,10 @@ class Evolution(Strategy):
         found = checkpoints.listing(trial.path, checkpoints.LATEST) if folder.is_run(trial.path) else []
         if not found:
             return 0, None
-        run = read_run(trial.path)
-        score = None if run.trouble else run.rows[-1].get("eval_return", run.last("episode_return"))
-        return checkpoints.Checkpoint.open(found[0]).record["env_steps"], score
+        run, record = read_run(trial.path), checkpoints.Checkpoint.open(found[0]).record
+        # Early on, a deterministic evaluation would favour the members that have learned least, and stand still.
+        scores = (record["return_since_start"], run.last("eval_return"), run.last("episode_return"))
+        return record["env_steps"], None if run.trouble else next((own for own in scores if own is not None), None)
 
     def rank(self, trial: Trial) -> float:
         return math.inf if (score := self._standing(trial)[1]) is None else -score
