@@ -53,11 +53,11 @@ def overhead(folder: Path) -> dict[str, Any]:
 
 def population(folder: Path) -> dict[str, Any]:
     """PPO's default rate counts as tuned. The members start scattered about a thirtieth of it."""
-    steps, base = 80_000, {"env": "Hopper-v4", "algo": "ppo", "seed": 1}
+    steps, base = 200_000, {"env": "HalfCheetah-v4", "algo": "ppo", "seed": 1}
     tuned = sweep(folder, "tuned", {"base": base | {"steps": steps}, "grid": {"seed": [1, 2, 3]}})
     slow = base | {"steps": 2 * steps, "agent": {"learning_rate": 2e-3 / 30}}
     rules = {"size": 6, "mutate": {"agent.learning_rate": [1e-6, 1e-2]}}
-    evolved = sweep(folder, "evolved", {"base": slow, "population": rules | {"every": 16_000, "share": 0.5}})
+    evolved = sweep(folder, "evolved", {"base": slow, "population": rules | {"every": 32_000, "share": 0.5}})
     fixed = sweep(folder, "fixed", {"base": slow, "population": rules | {"every": 2 * steps}})
     return {
         "tuned_median": round(statistics.median(row["episode_return"] for row in tuned)),

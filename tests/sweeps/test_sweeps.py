@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -94,10 +95,14 @@ def test_any_values_make_one_plain_folder_name(point):
 def test_local_jobs_share_cores_and_gpus(monkeypatch, each, expected):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
     monkeypatch.setattr(engines, "usable_cores", lambda: 9)
-    monkeypatch.setattr(engines, "Process", lambda work, variables: variables["CUDA_VISIBLE_DEVICES"])
+    monkeypatch.setattr(engines, "Process", lambda work, variables: mock.Mock(gpus=variables["CUDA_VISIBLE_DEVICES"]))
     assert runtime.visible_gpus() == ["4", "6", "7"]
     with engines.local(Sweep(resources=JobResources(gpus=each)), Path(), None, 4, None) as engine:
-        assert (engine.parallel, engine.cores, [engine.start(None, place) for place in range(4)]) == (4, 2, expected)
+        assert (engine.parallel, engine.cores, [engine.start(None, place).gpus for place in range(4)]) == (
+            4,
+            2,
+            expected,
+        )
 
 
 def assert_on_loopback(processes):

@@ -7,10 +7,9 @@ import struct
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.record_writer import masked_crc32c
+import google_crc32c
+import numpy as np
 
 from canter.experiment import folder
 
@@ -42,8 +41,29 @@ class AppendLog:
         self._file.close()
 
 
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """Text or a message, as field `number` of TensorBoard's `event.proto` and `summary.proto`."""
+    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+
+
+def _scalar(name: str, value: float) -> bytes:
+    with np.errstate(over="ignore"):
+        return _field(1, _field(1, name.encode()) + struct.pack("<Bf", 2 << 3 | 5, np.float32(value)))
+
+
+def _checksum(content: bytes) -> int:
+    """CRC-32C, masked as TFRecord files have it."""
+    crc = google_crc32c.value(content)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
 class MetricsWriter:
-    """Events are framed here because tensorboardX's writer can neither append nor report a full disk."""
+    """Events are encoded here because the libraries' writers can neither append nor report a full disk, and
+    importing them loads torch wherever it is installed."""
 
     def __init__(self, run: Path, sizes: Mapping[str, int]) -> None:
         rows, size = run / folder.METRICS, sizes.get(folder.METRICS, 0)
@@ -53,25 +73,22 @@ class MetricsWriter:
             EVENTS: AppendLog(run / EVENTS, sizes.get(EVENTS, 0)),
         }
         if not self._logs[EVENTS].size:
-            self._append_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
+            self._append_event(_field(3, b"brain.Event:2"))
 
     @property
     def sizes(self) -> dict[str, int]:
         return {name: log.size for name, log in self._logs.items()}
 
-    def _append_event(self, event: Any) -> None:
-        body = event.SerializeToString()
+    def _append_event(self, fields: bytes) -> None:
+        body = struct.pack("<Bd", 1 << 3 | 1, time.time()) + fields
         parts = (struct.pack("<Q", len(body)), body)
-        self._logs[EVENTS].append(b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts))
+        self._logs[EVENTS].append(b"".join(part + struct.pack("<I", _checksum(part)) for part in parts))
 
     def write(self, row: Mapping[str, float | None]) -> None:
         row = {name: value if value is not None and math.isfinite(value) else None for name, value in row.items()}
         self._logs[folder.METRICS].append(json.dumps(row).encode() + b"\n")
-        event = Event(wall_time=time.time(), step=row["env_steps"])
-        for name, value in row.items():
-            if value is not None and name != "env_steps":
-                event.summary.value.add(tag=name, simple_value=value)
-        self._append_event(event)
+        scalars = [_scalar(name, value) for name, value in row.items() if value is not None and name != "env_steps"]
+        self._append_event(bytes([2 << 3]) + _varint(int(row["env_steps"] or 0)) + _field(5, b"".join(scalars)))
 
     def sync(self) -> None:
         for log in self._logs.values():

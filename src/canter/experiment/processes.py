@@ -1,6 +1,7 @@
 """Runs functions elsewhere, a few at a time."""
 
 import abc
+import contextlib
 import multiprocessing.connection
 import os
 import signal
@@ -48,7 +49,7 @@ class Handle(abc.ABC):
         """Asks it to save and end."""
 
 
-def _work(pipe: Any, work: bytes) -> None:
+def _serve(pipe: Any) -> None:
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)  # a terminal's Ctrl-C then reaches only the parent, which passes it on once
 
@@ -58,31 +59,50 @@ def _work(pipe: Any, work: bytes) -> None:
         signal.raise_signal(signal.SIGTERM)
 
     threading.Thread(target=stop_with_parent, args=(os.getppid(),), daemon=True).start()
-    pipe.send(attempt(lambda: cloudpickle.loads(work)()))
+    while work := pipe.recv():
+        pipe.send(attempt(lambda: cloudpickle.loads(work)()))
 
 
 class Process(Handle):
-    """A fresh interpreter on this machine, with `variables` added to its environment."""
+    """An interpreter on this machine, with `variables` added to its environment.
+
+    It ends with its work, unless that returns True. It can then `take` more, which spares the seconds of starting.
+    """
 
     def __init__(self, work: Work, variables: Mapping[str, str] = {}) -> None:
         context = loky.backend.get_context("loky")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_work, args=(theirs, cloudpickle.dumps(work)), env=dict(variables))
+        self._process = context.Process(target=_serve, args=(theirs,), env=dict(variables))
         self._process.start()
         theirs.close()
+        self.take(work)
+
+    def take(self, work: Work) -> "Process":
+        self.is_idle = False
+        with contextlib.suppress(OSError):  # `poll` reports one that has died
+            self._pipe.send(cloudpickle.dumps(work))
+        return self
 
     def poll(self) -> Outcome | None:
         if not multiprocessing.connection.wait([self._pipe], 0):
             return None
         try:
             outcome = self._pipe.recv()
-        except EOFError:
+        except (EOFError, OSError):
             outcome = None
-        self._process.join()
+        self.is_idle = outcome is not None and outcome.result is True
+        if not self.is_idle:
+            self.close()
         return outcome or Outcome(RuntimeError(f"The process exited with code {self._process.exitcode}."))
 
     def stop(self) -> None:
         self._process.terminate()
+
+    def close(self) -> None:
+        """Waits for any work to end."""
+        with contextlib.suppress(OSError):
+            self._pipe.send(None)
+        self._process.join()
 
 
 Start = Callable[[Work, int], Handle]

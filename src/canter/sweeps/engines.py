@@ -48,12 +48,21 @@ def local(sweep: Sweep, out: Path, parallel: int | None, runs: int, address: Non
     fitting = min(max(usable_cores() // (cores or 1), 1), int(len(gpus) / each) if each else runs)
     parallel = min(parallel or fitting, runs)
 
+    processes: dict[int, Process] = {}
+
     def start(work: Work, place: int) -> Handle:
+        if place in processes and processes[place].is_idle:
+            return processes[place].take(work)
         count = math.ceil(each or 1)
         own = [gpus[(place * count + index) % len(gpus)] for index in range(count)] if gpus else []
-        return Process(work, {"CUDA_VISIBLE_DEVICES": ",".join(own)} if gpus or each == 0 else {})
+        processes[place] = Process(work, {"CUDA_VISIBLE_DEVICES": ",".join(own)} if gpus or each == 0 else {})
+        return processes[place]
 
-    yield Engine(start, parallel, cores or max(usable_cores() // parallel, 1))
+    try:
+        yield Engine(start, parallel, cores or max(usable_cores() // parallel, 1))
+    finally:
+        for process in processes.values():
+            process.close()
 
 
 @contextlib.contextmanager

@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from canter import request
 from canter.agents import teams
 from canter.agents.base import Agent
@@ -72,8 +74,8 @@ class Trial:
                 return ended and not plan.changes(record)
         return False
 
-    def train(self, cores: int, directory: str) -> None:
-        """The job. It runs in a process of its own, maybe on another machine."""
+    def train(self, cores: int, directory: str) -> bool:
+        """The job, which may run on another machine. Returns whether its process could build another env."""
         with contextlib.suppress(FileNotFoundError):
             os.chdir(directory)
         runtime.configure_jax(cores)
@@ -85,7 +87,9 @@ class Trial:
         wanted = self.wanted(threads=self.base.get("threads") or cores)
         job = request.job(wanted, resume_if_exists=True)
         options = Options(callbacks=[goes_on], quiet=True, adoption=self.adoption)
-        launch([job], request.source_of(wanted, job.config), options)
+        launch([job], source := request.source_of(wanted, job.config), options)
+        jax.clear_caches()  # no later run can use this one's programs but through the cache on disk
+        return source.repeatable
 
 
 class Checker:
