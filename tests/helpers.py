@@ -49,7 +49,9 @@ SMALL = {
     "acktr": _ONE_STEP,
     "sac": _REPLAY | {"critic_network": _NETWORK, "learning_rate": 5e-3},
     "dqn": _REPLAY | {"learning_rate": 5e-3},
-    "efficientzero": _REPLAY | _MODEL | {"learning_rate": 5e-3, "simulations": 4, "candidates": 4, "unroll": 2},
+    "efficientzero": _REPLAY
+    | _MODEL
+    | {"learning_rate": 5e-3, "simulations": 4, "candidates": 4, "unroll": 2, "consistency_coef": 0.5},
 }
 """Small settings for each algorithm. A line here puts an algorithm through the whole battery."""
 

@@ -124,7 +124,12 @@ def test_probe_j_no_illegal_action_whether_all_are_listed_or_some_are_sampled(se
 @pytest.mark.slow
 def test_predict_searches_unless_told_not_to_and_a_batch_changes_nothing():
     space = spaces.Dict(push=box(2, limit=2), pick=spaces.MultiDiscrete([2, 3]))
-    train(lambda: Strict(box(2), space), "efficientzero", 400, {"search": "puct", "simulations": 10})
+    train(
+        lambda: Strict(box(2), space),
+        "efficientzero",
+        400,
+        {"search": "puct", "simulations": 10, "least_value_span": 1e-6},
+    )
     policy, obs = canter.load("run"), np.random.default_rng(0).normal(size=(8, 2))
     searched, direct = (policy.predict(obs, search=search)[0]["push"] for search in (True, False))
     assert np.abs(searched - direct).max() > 0.1

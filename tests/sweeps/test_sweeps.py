@@ -44,6 +44,7 @@ def has_saved(pattern):
     return list(Path("out").glob(f"{pattern}/checkpoints/step-*[0-9]"))
 
 
+@pytest.mark.slow
 def test_a_grid_outlives_a_failure_and_goes_on_when_run_again(capsys):
     Path("env.py").write_text(Path(TOYS).read_text().replace('"raise":', '"=raise" and not Path("fixed").exists():'))
     write({"env": "env.py:Faulty", "env_kwargs": {"at": 40}}, grid={"env_kwargs": {"fault": ["=raise", "../[b]"]}})
@@ -145,7 +146,7 @@ def test_a_population_copies_mutates_records_and_compiles_once(monkeypatch, tmp_
     assert (weak["parent"], strong["parent"]) == (strong["member"], None)
     assert weak["score"] <= strong["score"]
     rates = [entry["settings"]["agent.learning_rate"] for entry in (weak, strong)]
-    assert 1 < max(rates) / min(rates) <= 3
+    assert 1 < max(rates) / min(rates) <= 5
     assert read_metrics(Path(f"out/member-{weak['member']}"))[-1]["learning_rate"] == pytest.approx(
         rates[0], abs=0, rel=1e-6
     )

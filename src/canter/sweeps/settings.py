@@ -43,7 +43,7 @@ class Population:
     """The env steps of a generation; by default a tenth of the budget."""
     share: Annotated[float, Between(0, 0.5)] = 0.25
     """After each generation, this share of the weakest copy one of as many of the strongest."""
-    factor: Annotated[float, Between(1)] = 3.0
+    factor: Annotated[float, Between(1)] = 5.0
     """A mutation multiplies or divides by up to this. For `gamma` and `gae_lambda`, it acts on 1 minus the value."""
 
 
