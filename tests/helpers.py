@@ -38,7 +38,14 @@ _REPLAY = {
 }
 _ONE_STEP = {"network": _NETWORK, "rollout": 4, "minibatch_size": 16}
 _PPO = {"network": _NETWORK, "rollout": 16, "minibatch_size": 32, "optimizer": "adam", "learning_rate": 5e-3}
-_MODEL = {"latent_size": 16, "dynamics_hidden": [16], "head_hidden": [], "optimizer": "adam", "updates_per_step": 0.25}
+_MODEL = {
+    "latent_size": 16,
+    "dynamics_hidden": [64],
+    "head_hidden": [32],
+    "consistency_coef": 1,
+    "optimizer": "adam",
+    "updates_per_step": 0.25,
+}
 SMALL = {
     "ppo": _PPO,
     "appo": _PPO | {"recompute_advantages": False},
@@ -49,9 +56,7 @@ SMALL = {
     "acktr": _ONE_STEP,
     "sac": _REPLAY | {"critic_network": _NETWORK, "learning_rate": 5e-3},
     "dqn": _REPLAY | {"learning_rate": 5e-3},
-    "efficientzero": _REPLAY
-    | _MODEL
-    | {"learning_rate": 5e-3, "simulations": 4, "candidates": 4, "unroll": 2, "consistency_coef": 0.5},
+    "efficientzero": _REPLAY | _MODEL | {"learning_rate": 5e-3, "simulations": 4, "candidates": 4, "unroll": 2},
 }
 """Small settings for each algorithm. A line here puts an algorithm through the whole battery."""
 

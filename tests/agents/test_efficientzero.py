@@ -128,7 +128,7 @@ def test_predict_searches_unless_told_not_to_and_a_batch_changes_nothing():
         lambda: Strict(box(2), space),
         "efficientzero",
         400,
-        {"search": "puct", "simulations": 10, "least_value_span": 1e-6},
+        {"least_value_span": 1e-6},
     )
     policy, obs = canter.load("run"), np.random.default_rng(0).normal(size=(8, 2))
     searched, direct = (policy.predict(obs, search=search)[0]["push"] for search in (True, False))

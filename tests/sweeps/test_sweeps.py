@@ -109,7 +109,7 @@ def test_local_jobs_share_cores_and_gpus(monkeypatch, each, expected):
 def assert_on_loopback(processes):
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
-            for link in process.net_connections():
+            for link in (getattr(process, "net_connections", None) or process.connections)():  # rl_games pins psutil 5
                 address = ipaddress.ip_address((link.raddr or link.laddr).ip)
                 assert (getattr(address, "ipv4_mapped", None) or address).is_loopback, (process.cmdline()[:3], link)
 
