@@ -1,6 +1,7 @@
 """Times one peer, in the peers' own environment, and prints the result as JSON. `common.peer` calls it."""
 
 import datetime
+import functools
 import json
 import re
 import subprocess
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 BEGAN = time.perf_counter()
+DM_CONTROL = "FingerSpin-v1", "ReacherEasy-v1"
 
 
 def report(steps: float, mean_return: float, window_is_full: bool) -> None:
@@ -160,12 +162,37 @@ def sample_factory(task: str, steps: int, flags: list[str]) -> list[list[float]]
     return rows
 
 
+def single_from_envpool(task: str, seed: int) -> Any:
+    """A dm_control task as one Gymnasium env. envpool steps it faster than dm_control itself would."""
+    import envpool
+    import gymnasium
+
+    pool = envpool.make_gymnasium(task, num_envs=1, seed=seed)
+
+    def flat(obs: Any) -> Any:
+        parts = obs.values() if isinstance(obs, dict) else [obs]
+        return np.concatenate([part.ravel() for part in parts], dtype=np.float32)
+
+    class Single(gymnasium.Env):
+        observation_space = gymnasium.spaces.Box(-np.inf, np.inf, flat(pool.reset()[0]).shape)
+        action_space = gymnasium.spaces.Box(-1, 1, pool.action_space.shape)
+
+        def reset(self, **_: Any) -> Any:
+            return flat(pool.reset()[0]), {}
+
+        def step(self, action: Any) -> Any:
+            obs, reward, terminated, truncated, _ = pool.step(action[None].astype(float))
+            return flat(obs), reward.item(), terminated.item(), truncated.item(), {}
+
+    return Single()
+
+
 def baselines(
     library: str, algo: str, env: Any, settings: dict[str, Any], steps: int, threads: int
 ) -> list[tuple[float, float]]:
     """Steps and seconds of SB3 or SBX after each rollout.
 
-    `env` is an id and a count, and maybe the class of vector env.
+    `env` is an id, a count and the class of vector env. As in the Zoo's files, `settings` may ask to `normalize`.
     """
     import importlib
 
@@ -181,10 +208,17 @@ def baselines(
 
         def _on_rollout_start(self) -> None:
             rows.append((self.num_timesteps, time.perf_counter()))
-            if len(rows) % (1 if algo == "PPO" else 100) == 0 and (episodes := self.model.ep_info_buffer):
-                report(self.num_timesteps, float(np.mean([own["r"] for own in episodes])), len(episodes) >= 100)
+            if len(rows) % (1 if algo == "PPO" else 100) == 0:
+                returns = [episode["r"] for episode in self.model.ep_info_buffer]
+                report(self.num_timesteps, float(np.mean(returns or 0)), len(returns) >= 100)
 
-    batch = env_util.make_vec_env(env[0], env[1], vec_env_cls=getattr(vec_env, env[2]))
+    in_envpool = env[0] in DM_CONTROL
+    make = functools.partial(single_from_envpool, env[0], settings["seed"]) if in_envpool else env[0]
+    batch = env_util.make_vec_env(make, env[1], vec_env_cls=getattr(vec_env, env[2]))
+    if settings.pop("normalize", False):
+        batch = vec_env.VecNormalize(batch, gamma=settings["gamma"])
+    if (network := settings.get("policy_kwargs", {})).get("activation_fn") == "relu":
+        network["activation_fn"] = importlib.import_module("jax").nn.relu if library == "sbx" else torch.nn.ReLU
     getattr(importlib.import_module(library), algo)("MlpPolicy", batch, device="cpu", **settings).learn(steps, Timer())
     batch.close()
     return rows

@@ -1,132 +1,145 @@
 """The race: whole-process seconds, from a cold cache, until the last 100 training episodes average a return.
 
-    python benchmarks/race.py --peers peers/bin/python --sample-factory sf/bin/python [--only canter] [TASK ...]
+    python benchmarks/race.py --peers peers/bin/python --sample-factory sf/bin/python
 
-It needs a quiet machine for hours. Each result is kept as it comes, and a second call goes on from there.
+It needs a quiet machine for hours. Each result is kept in results/race.jsonl as it comes, and a second call goes on
+from there. Delete a row to have it measured again. `race_report.py` prints the tables and draws the curves.
 """
 
 import argparse
-import json
 import math
 import os
-import select
-import signal
 import statistics
-import subprocess
-import tempfile
-import time
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
-from common import GOALS, HERE, machine, read, record, train_in_process
+from common import GOALS, machine, read, record, train_in_process
+from rivals import Curve, rivals, speed, watch
 
 import canter
 
-SEEDS, PEER_SEEDS, PATIENCE = (1, 2, 3, 4, 5), (1, 2, 3), 10
-WITHOUT_END = 10**8
-FEW_UPDATES = {"train_freq": 1, "gradient_steps": 2, "batch_size": 128, "learning_rate": 1e-3}
+SEEDS, FEW_SEEDS = (1, 2, 3, 4, 5), (1, 2, 3)
+UNTUNED = {"LunarLander-v3": 200, "BipedalWalker-v3": 200, "FingerSpin-v1": 600, "ReacherEasy-v1": 800}
+"""Tasks without a preset, on which nothing has been tuned."""
+QUALITY = {"Hopper": 3400, "HalfCheetah": 8000, "Walker2d": 5500, "Ant": 6000, "Humanoid": 8000}
+"""What each preset should reach if it is left running for 15 minutes."""
+FEWEST_STEPS = {"HalfCheetah-v4": 100_000, "Hopper-v4": 50_000}
+"""What 100 episodes at the goal take. A peer that is too slow to collect that many in time is stopped early."""
+LEFT_RUNNING = "Canter, left running"
+TASKS = {f"{name}-{version}": goal for version in ("v4", "v5") for name, goal in GOALS.items()} | UNTUNED
+
+Row = dict[str, Any]
 
 
-def rivals(task: str, seed: int) -> dict[str, tuple[Any, ...]]:
-    """Each peer's function in `peers.py`, and its arguments."""
-    name = task.partition("-")[0].lower()
-    found: dict[str, tuple[Any, ...]] = {
-        "rl_games": ("rl_games_file", f"mujoco/{name}_envpool.yaml", seed, WITHOUT_END, 1, True),
-        "Sample Factory": ("sample_factory", f"mujoco_{name.removesuffix('2d')}", WITHOUT_END, [f"--seed={seed}"]),
-    }
-    if name in ("hopper", "halfcheetah"):
-        for label, library in (("SB3", "stable_baselines3"), ("SBX", "sbx")):
-            for algo, envs, settings in (("PPO", 1, {}), ("SAC", 1, {}), ("SAC", 16, FEW_UPDATES)):
-                call = (
-                    "baselines",
-                    library,
-                    algo,
-                    (task, envs, "DummyVecEnv"),
-                    settings | {"seed": seed},
-                    WITHOUT_END,
-                    1,
-                )
-                found[f"{label} {algo}{', few updates' * bool(settings)}"] = call
-    return found
-
-
-def in_gymnasium(policy: Any, task: str) -> float:
+def in_gymnasium(policy: Any, task: str) -> int | None:
+    """The mean return of 10 episodes, if Gymnasium has the task."""
+    if task not in gymnasium.registry:
+        return None
     env, total = gymnasium.make(task), 0.0
     for seed in range(10):
         obs, ended = env.reset(seed=seed)[0], False
         while not ended:
             obs, reward, terminated, truncated, _ = env.step(policy.predict(obs)[0])
             total, ended = total + float(reward), terminated or truncated
-    return total / 10
+    return round(total / 10)
 
 
-def run_canter(task: str, seed: int, goal: float) -> dict[str, Any]:
-    arguments = [task, "--stop-at-return", str(goal), "--seed", str(seed)]
+def run_canter(task: str, seed: int, goal: float, *flags: str) -> Row:
+    arguments = [task, "--stop-at-return", str(goal), "--seed", str(seed), *flags]
     run = train_in_process(arguments, inspect=lambda path: in_gymnasium(canter.load(path), task))
-    curve = [(row["seconds"], row["episode_return"] or 0) for row in run["metrics"]]
-    figures = {"steps": run["metrics"][-1]["env_steps"], "in_gymnasium": round(run["inspected"])}
-    return {"seconds": run["seconds"], "reached": run["status"] == 0, "curve": curve, **figures}
+    outside = run["seconds"] - run["metrics"][-1]["seconds"]  # imports, the last evaluation and saving
+    curve = [(row["env_steps"], row["seconds"] + outside, row["episode_return"] or 0) for row in run["metrics"]]
+    return {"seconds": run["seconds"], "reached": run["status"] == 0, "in_gymnasium": run["inspected"], "curve": curve}
 
 
-def run_peer(python: str, call: tuple[Any, ...], goal: float, limit: float) -> dict[str, Any]:
-    """The peer is stopped at the goal or at the limit, and is not charged for saving or exiting."""
-    curve, reached, unread, began = [], False, b"", time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder:
-        command = [python, HERE / "peers.py", call[0], json.dumps(call[1:])]
-        process = subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, bufsize=0, start_new_session=True)
-        try:
-            while not reached and (seconds := time.perf_counter() - began) < limit:
-                if select.select([process.stdout], [], [], 0.2)[0]:
-                    if not (chunk := process.stdout.read(2**16)):
-                        raise RuntimeError(f"{call} ended by itself.")
-                    *lines, unread = (unread + chunk).split(b"\n")
-                    for _, score, is_full in (json.loads(line[9:]) for line in lines if line.startswith(b"PROGRESS ")):
-                        curve.append((seconds := time.perf_counter() - began, score))
-                        reached |= is_full and score >= goal
-        finally:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-    return {"seconds": seconds, "reached": reached, "curve": curve}
+def kept(name: str, key: Row, measure: Callable[[], Row], serves: Callable[[Row], bool] = lambda _: True) -> Row:
+    """The result for `key`, which is measured only if none that `serves` is known."""
+    if row := next((row for row in read(name) if key.items() <= row.items() and serves(row)), None):
+        return row
+    row = key | measure()
+    if curve := row.get("curve"):
+        thinned = curve[:: -(len(curve) // 30 + 1)][::-1]
+        row["curve"] = [[steps, round(seconds, 1), round(score)] for steps, seconds, score in thinned]
+        row["seconds"] = round(row["seconds"], 1)
+    record(name, row | machine(), tuple(key))
+    return row
 
 
-def result(task: str, runner: str, seed: int, run: Any) -> float:
-    """The seconds to the goal, or infinity. It is measured only if it is not yet known."""
-    key = {"task": task, "runner": runner, "seed": seed}
-    if not (row := next((row for row in read("race") if key.items() <= row.items()), None)):
-        row = key | run()
-        curve = [[round(seconds, 1), round(score)] for seconds, score in row["curve"][:: len(row["curve"]) // 30 + 1]]
-        record("race", row | {"seconds": round(row["seconds"], 1), "curve": curve} | machine(), tuple(key))
+def time_to_goal(row: Row) -> float:
     return row["seconds"] if row["reached"] else math.inf
 
 
+def standing(row: Row) -> tuple[float, float]:
+    """Least for the peer that finished first or, if none did, that got furthest."""
+    return time_to_goal(row), -(row["curve"][-1][2] if row["curve"] else -math.inf)
+
+
+def peer_result(task: str, name: str, seed: int, limit: float, python: str) -> Row:
+    calls, goal = rivals(task, seed)[name], TASKS[task]
+
+    def probe() -> Row:
+        curves = [watch(python, call, 90, lambda curve, _: speed(curve) > 0)[0] for call in calls]
+        return {"steps_per_second": [round(speed(curve)) for curve in curves]}
+
+    def run() -> Row:
+        speeds = kept("race_threads", {"task": task, "runner": name}, probe)["steps_per_second"] if calls[1:] else [0]
+        reached = False
+
+        def enough(curve: Curve, is_full: bool) -> bool:
+            nonlocal reached
+            reached = is_full and curve[-1][2] >= goal
+            return reached or 0 < 1.5 * speed(curve) * limit < FEWEST_STEPS.get(task, 0)
+
+        curve, seconds = watch(python, calls[speeds.index(max(speeds))], limit, enough)
+        return {"seconds": seconds, "reached": reached, "limit": math.ceil(limit), "curve": curve}
+
+    key = {"task": task, "runner": name, "seed": seed}
+    return kept("race", key, run, lambda row: row["reached"] or row["limit"] >= limit)
+
+
 def race(task: str, options: argparse.Namespace) -> None:
-    goal = GOALS[task.rpartition("-")[0]]
-    ours = statistics.median(
-        result(task, "Canter", seed, lambda seed=seed: run_canter(task, seed, goal)) for seed in SEEDS
-    )
-    if options.only == "canter" or ours == math.inf:
-        print(f"{task}: Canter {ours:.0f} s")
+    def ours(seed: int) -> Row:
+        return kept(
+            "race", {"task": task, "runner": "Canter", "seed": seed}, lambda: run_canter(task, seed, TASKS[task])
+        )
+
+    def theirs(name: str, seed: int, limit: float) -> Row:
+        return peer_result(
+            task, name, seed, limit, options.sample_factory if name == "Sample Factory" else options.peers
+        )
+
+    median = statistics.median(time_to_goal(ours(seed)) for seed in (SEEDS if task.endswith("-v4") else FEW_SEEDS))
+    if "screen" not in options.stages or task.endswith("-v5") or median == math.inf:
         return
+    limit, screened = options.patience * median, {}
+    for name in rivals(task, 0):
+        if name in (options.only or [name]):
+            screened[name] = theirs(name, FEW_SEEDS[0], min([limit, *map(time_to_goal, screened.values())]))
+    if "best" in options.stages and screened:
+        for seed in FEW_SEEDS[1:]:
+            theirs(min(screened, key=lambda name: standing(screened[name])), seed, limit)
 
-    def time_of(name: str, seed: int, limit: float) -> float:
-        python = options.sample_factory if name == "Sample Factory" else options.peers
-        return result(task, name, seed, lambda: run_peer(python, rivals(task, seed)[name], goal, limit))
 
-    screened: dict[str, float] = {}
-    for name in rivals(task, 0) if options.only is None else [options.only]:
-        screened[name] = time_of(name, PEER_SEEDS[0], min([PATIENCE * ours, *screened.values()]))
-    best = min(screened, key=screened.__getitem__)
-    theirs = statistics.median(time_of(best, seed, PATIENCE * ours) for seed in PEER_SEEDS)
-    ratio = f"more than {PATIENCE}" if theirs == math.inf else f"{theirs / ours:.1f}"
-    print(f"{task}: Canter {ours:.0f} s, {ratio} times as fast as {best}")
+def leave_running(task: str) -> None:
+    goal, key = QUALITY[task.removesuffix("-v4")], {"task": task, "runner": LEFT_RUNNING, "seed": SEEDS[0]}
+    kept("race", key, lambda: run_canter(task, SEEDS[0], goal, "--max-seconds", "900"))
 
 
 if __name__ == "__main__":
+    stages = ["canter", "screen", "best", "quality"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tasks", nargs="*", default=[f"{name}-v4" for name in GOALS])
+    parser.add_argument("tasks", nargs="*", default=list(TASKS))
     parser.add_argument("--peers", type=os.path.abspath, help="the Python that has rl_games, envpool, SB3 and SBX")
     parser.add_argument("--sample-factory", type=os.path.abspath, help="the Python that has Sample Factory")
-    parser.add_argument("--only", help="canter, or one peer beside it")
+    parser.add_argument("--stages", nargs="+", choices=stages, default=stages)
+    parser.add_argument("--only", nargs="+", help="the peers to run; by default all")
+    parser.add_argument("--patience", type=float, default=10, help="stop a peer at this many times Canter's time")
     arguments = parser.parse_args()
+    if "screen" in arguments.stages and not (arguments.peers and arguments.sample_factory):
+        parser.error("the peers need --peers and --sample-factory; without them, use --stages canter quality")
     for name in arguments.tasks:
-        race(name, arguments)
+        if arguments.stages != ["quality"]:
+            race(name, arguments)
+        if "quality" in arguments.stages and name.endswith("-v4"):
+            leave_running(name)

@@ -2,7 +2,8 @@
 
     python benchmarks/tune.py Hopper-v4 sac 3e5 101 agent.n_step=5
 
-Tuning uses seeds from 101 up, so that reported figures come from seeds that it has never seen.
+Tuning uses seeds from 101 up, so that reported figures come from seeds that it has never seen. To go on past the
+race's goal, set a higher `stop_at_return`.
 """
 
 import argparse
@@ -24,6 +25,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.seed <= 100:
         parser.error("seeds up to 100 are kept for reported figures")
+    goal = GOALS.get(options.task.rpartition("-")[0])
     with tempfile.TemporaryDirectory() as folder:
         run = canter.train(
             options.task,
@@ -32,7 +34,7 @@ def main() -> None:
             seed=options.seed,
             out=folder,
             threads=1,
-            stop_at_return=GOALS.get(options.task.rpartition("-")[0]),
+            stop_at_return=goal,
             evaluation={"budget": 0},
             set=["preset=none", *options.settings],
             quiet=True,
@@ -41,6 +43,7 @@ def main() -> None:
     tenths = [
         next((row for row in rows if row["env_steps"] >= options.steps * part / 10), None) for part in range(1, 11)
     ]
+    full = [row for row in rows if row["episodes"] >= 100]
     result = {
         "task": options.task,
         "algo": options.algo,
@@ -49,7 +52,8 @@ def main() -> None:
         "settings": " ".join(options.settings),
         "returns": [round(row["episode_return"] or 0) for row in tenths if row],
         "evaluation": round(rows[-1]["eval_return"], 1),
-        "steps_to_goal": rows[-1]["env_steps"] if run.reason == "stop_at_return" else None,
+        "steps_to_goal": next((row["env_steps"] for row in full if goal and row["episode_return"] >= goal), None),
+        "last_steps": rows[-1]["env_steps"],
         "cpu_seconds": round(time.process_time()),
     }
     record("tuning", result, ("task", "algo", "steps", "seed", "settings"))

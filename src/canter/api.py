@@ -17,7 +17,7 @@ from canter.core.machine import usable_cores
 from canter.core.settings import Between, Count, Natural, Steps, build, convert
 from canter.core.types import HostEnv
 from canter.envs.batches import Resources
-from canter.envs.lookup import drawing, find_env, stored_env
+from canter.envs.lookup import find_env, stored_env
 from canter.envs.opponents import Opponent
 from canter.experiment import evaluation, folder, runtime
 from canter.experiment.config import Config
@@ -251,9 +251,7 @@ def staged(
     config = build(Config, checkpoint.record["config"])
     sim = sim or (config.sim if env is None or env == config.env else None)
     kwargs, env = request.stored_kwargs(config.env_kwargs, env), stored_env(config.env) if env is None else env
-    if draws:
-        kwargs, sim = drawing(env, kwargs, sim), "serial" if sim == "workers" else sim
-    source = find_env(env, kwargs, sim, config.self_play.enabled)
+    source = find_env(env, kwargs, "serial" if draws and sim == "workers" else sim, config.self_play.enabled, draws)
     mode: Mode = "sample" if stochastic or (stochastic is None and opponent) else "deterministic"
     with contextlib.closing(source.make(count, Resources(usable_cores(), config.env_timeout))) as batch:
         if opponent is not None:

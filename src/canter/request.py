@@ -6,6 +6,7 @@ import json
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ Assignments = Mapping[str, Any] | Sequence[str]
 
 log = logging.getLogger("canter")
 
+_LIMITS = ("stop_at_return", "enough_return", "max_seconds")
 _SIZED_BY_ENVS = ("rollout", "minibatch_size", "sequence_length")
 
 
@@ -129,7 +131,11 @@ def resolve(request: Request, recorded: Mapping[str, Any] | None = None) -> Conf
         settings["algo"] = algo
     name = convert(str | None, settings.get("preset"), "preset")
     task = request.env if isinstance(request.env, str) else ""
-    preset = {} if "preset" in settings and name is None else presets.choose(task, algo, name)
+    has_kwargs = bool(settings.get("env_kwargs"))
+    preset = {} if "preset" in settings and name is None else presets.choose(task, algo, name, has_kwargs)
+    if recorded and recorded.get("preset") and flatten(recorded).get("versions.canter") != version("canter"):
+        # Presets are tuned anew for each release, and a run keeps the one that it began with.
+        preset = {key: value for key, value in recorded.items() if key not in _LIMITS}
     inherited = merge({}, preset, parent)
     if settings.get("iterations"):
         inherited.pop("steps", None)

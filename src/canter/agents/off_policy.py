@@ -63,6 +63,8 @@ class OffPolicy(Agent):
     """The transitions in each update."""
     updates_per_step: UpdateRatio = 0.125
     """The update-to-data ratio: gradient steps for each env step."""
+    final_updates_per_step: UpdateRatio | None = None
+    """Move `updates_per_step` to this value by the step budget, by equal factors. Early data has the most to teach."""
     warmup_steps: Natural = 2000
     """The env steps before the first update."""
     n_step: Annotated[int, Between(1, 1000)] = 3
@@ -179,7 +181,8 @@ class OffPolicy(Agent):
         if self.normalize_rewards:
             returns = returns.update(rewards, flow, steps.first, self.gamma)
         normalizer = learner.normalizer.update(jax.tree.map(lambda x: x[:-1], steps.obs), flow.valid)
-        credit = learner.credit + (clock.env_steps >= self.warmup_steps) * self.updates_per_step * flow.valid.size
+        ratio = schedules.geometric(self.updates_per_step, self.final_updates_per_step, clock.progress)
+        credit = learner.credit + (clock.env_steps >= self.warmup_steps) * ratio * flow.valid.size
         learner = dataclasses.replace(learner, normalizer=normalizer, returns=returns, credit=credit % 1, clock=clock)
         importance = schedules.linear(self.importance_exponent, 1.0, clock.progress)
 
@@ -231,9 +234,13 @@ class QLearning(OffPolicy):
 
     quantiles: Annotated[int, Between(1, 256)] = 1
     """Above 1, values are distributional: this many quantiles of the return."""
+    final_step_cost: float | None = None
+    """Take a cost off each shaped reward in replay, which grows from 0 to this by the step budget. Against a bonus for
+    staying alive, it lets a robot learn to stand first and to hurry later."""
 
     def read(self, learner: OffPolicyState, replay: Replay, index: Array, keys: Array) -> Batch:
-        batch = replay.n_step(index, self.n_step, self.gamma)
+        cost = schedules.linear(0.0, self.final_step_cost, learner.clock.progress)
+        batch = replay.n_step(index, self.n_step, self.gamma, cost)
         return batch._replace(
             obs=self.prepare(learner, batch.obs, batch.valid, keys[0]),
             next_obs=self.prepare(learner, batch.next_obs, batch.valid, keys[1]),

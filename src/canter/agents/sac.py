@@ -63,6 +63,8 @@ def distribution_of(actor: Actor, obs: Observations) -> tuple[Gaussian | Categor
 class SquashedPolicy(Policy):
     normalizer: Normalizer
     actor: Actor
+    exploration: Array | None
+    """Multiplies the std of sampled actions."""
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -70,6 +72,8 @@ class SquashedPolicy(Policy):
 
     def __call__(self, carry: None, percept: Percept, key: Array, mode: Mode) -> Decision:
         distribution, _ = distribution_of(self.actor, self.normalizer(percept.obs))
+        if self.exploration is not None and isinstance(distribution, Gaussian):
+            distribution = distribution._replace(log_std=distribution.log_std + jnp.log(self.exploration))
         action = distribution.sample(key) if mode == "sample" else distribution.mode()
         return Decision(None, jnp.tanh(action) if isinstance(distribution, Gaussian) else action, action[:, :0])
 
@@ -88,6 +92,9 @@ class SAC(WithCritic, QLearning):
     """The critic updates for each update of the actor and the temperature."""
     acting_rate: Rate | None = None
     """Act with a running average of the actor, which moves this far towards it at each update. Less is steadier."""
+    final_exploration: Positive | None = None
+    """Collect with a share of the policy's std that moves from 1 to this by the step budget. The critics still value
+    the full std, so the policy keeps a margin for error."""
     temperature: Positive = 0.002
     """The weight of the entropy, or its first value if it is learned."""
     learn_temperature: bool = True
@@ -137,8 +144,11 @@ class SAC(WithCritic, QLearning):
         )
 
     def policy(self, state: State) -> SquashedPolicy:
-        actor = state.learner.networks.average or state.learner.networks.actor
-        return SquashedPolicy(state.learner.spec, state.learner.normalizer.only(actor.trunk.names), actor)
+        learner, share = state.learner, None
+        actor = learner.networks.average or learner.networks.actor
+        if self.final_exploration is not None:
+            share = 1 + (self.final_exploration - 1) * learner.clock.progress
+        return SquashedPolicy(learner.spec, learner.normalizer.only(actor.trunk.names), actor, share)
 
     def with_std(self, networks: Networks, std: float) -> Networks:
         actor = networks.actor._replace(head=networks.actor.head.with_std(std))

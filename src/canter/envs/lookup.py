@@ -12,19 +12,17 @@ import gymnasium
 from canter.core.errors import CanterError
 from canter.core.references import attribute, import_source, load_installed_class, reference_to
 from canter.core.settings import PYTHON_OBJECT
-from canter.core.types import HostEnv
 from canter.envs import registry
 from canter.envs.jax_env import JaxEnv
 from canter.envs.mujoco.task import MujocoTask
-from canter.envs.source import EnvSource, adapt, is_of
-from canter.envs.tensors import steps_tensors
-
-_BUILT = (MujocoTask, JaxEnv, HostEnv, gymnasium.Env, gymnasium.vector.VectorEnv)
+from canter.envs.source import EnvSource, adapt, is_built
 
 
-def find_env(env: Any, kwargs: Mapping[str, Any], sim: str | None, self_play: bool = False) -> EnvSource:
-    """The source for an id, a reference, a class, a factory or an instance."""
-    source = _find(env, kwargs, sim)
+def find_env(
+    env: Any, kwargs: Mapping[str, Any], sim: str | None, self_play: bool = False, draws: bool = False
+) -> EnvSource:
+    """The source for an id, a reference, a class, a factory or an instance. With `draws`, it is asked for pictures."""
+    source = _find(env, kwargs, sim, draws)
     if not self_play:
         return source
     if source.duel is None:
@@ -32,38 +30,35 @@ def find_env(env: Any, kwargs: Mapping[str, Any], sim: str | None, self_play: bo
     return dataclasses.replace(source, make=source.duel())
 
 
-def _find(env: Any, kwargs: Mapping[str, Any], sim: str | None) -> EnvSource:
+def _find(env: Any, kwargs: Mapping[str, Any], sim: str | None, draws: bool) -> EnvSource:
+    def keywords(recipe: Any) -> Mapping[str, Any]:
+        return {**kwargs, "render_mode": "rgb_array"} if draws and _takes_render_mode(recipe, sim) else kwargs
+
     if isinstance(env, str):
         where, _, name = env.rpartition(":")
         module = import_source(where) if where else None
         is_id = name in gymnasium.registry or not name.replace(".", "").isidentifier()
         if module is None or (is_id and not hasattr(module, name)):  # Gymnasium's `module:Id` registers, then makes
-            source = _from_id(name, env, kwargs, sim)
+            source = _from_id(name, env, keywords(name), sim)
             return dataclasses.replace(source, fingerprint={**source.fingerprint, "the env's id": name})
         reference = f"{module.__file__}:{name}" if where.endswith(".py") else env
-        source = _from_callable(attribute(module, name, where), kwargs, sim)
+        factory = attribute(module, name, where)
+        source = _from_callable(factory, keywords(factory), sim)
         return dataclasses.replace(source, name=name, reference=reference)
-    is_game = is_of(env, "pettingzoo", "ParallelEnv", "AECEnv") or is_of(env, "pgx", "Env")
-    if isinstance(env, _BUILT) or steps_tensors(env) or is_game:
+    if is_built(env):
         if kwargs:
             raise CanterError(
                 "env_kwargs cannot change an env that is already built. Pass its class or a factory instead."
             )
         return adapt(env, functools.partial(copy.deepcopy, env) if isinstance(env, MujocoTask) else None, sim)
-    return _from_callable(env, kwargs, sim)
+    return _from_callable(env, keywords(env), sim)
 
 
-def drawing(env: Any, kwargs: Mapping[str, Any], sim: str | None) -> dict[str, Any]:
-    """`kwargs`, with the request for pictures that Gymnasium and PettingZoo take, if this env takes it."""
-    if isinstance(env, str) and ":" in env:
-        where, _, name = env.rpartition(":")
-        env = getattr(import_source(where), name, name)
-    if isinstance(env, str):
-        takes = env.startswith("pettingzoo/") or (sim not in registry.POOLS and env in gymnasium.registry)
-    else:
-        parameters = inspect.signature(env).parameters.values() if callable(env) else ()
-        takes = any(own.name == "render_mode" or own.kind is own.VAR_KEYWORD for own in parameters)
-    return {**kwargs, "render_mode": "rgb_array"} if takes else dict(kwargs)
+def _takes_render_mode(recipe: Any, sim: str | None) -> bool:
+    if isinstance(recipe, str):
+        return recipe.startswith("pettingzoo/") or (sim not in registry.POOLS and recipe in gymnasium.registry)
+    parameters = inspect.signature(recipe).parameters.values() if callable(recipe) else ()
+    return any(own.name == "render_mode" or own.kind is own.VAR_KEYWORD for own in parameters)
 
 
 def stored_env(reference: str) -> Any:

@@ -53,7 +53,7 @@ def adapt(instance: Any, create: Callable[[], Any] | None, sim: str | None, fact
     stack = list(layers(instance))
     if members := getattr(stack[-1], "envs", None) if isinstance(stack[-1], gymnasium.vector.SyncVectorEnv) else None:
         stack += layers(members[0])
-    if is_of(instance, "pettingzoo", "ParallelEnv", "AECEnv"):
+    if _is_pettingzoo(instance):
         stack.append(instance.unwrapped)
     base, registered = stack[-1], getattr(stack[-1], "spec", None)
     fingerprint = code_fingerprint([*map(type, stack), *([factory] if factory else [])])
@@ -110,7 +110,7 @@ def adapt(instance: Any, create: Callable[[], Any] | None, sim: str | None, fact
             instance.num_envs,
             owned,
         )
-    if is_of(instance, "pettingzoo", "ParallelEnv", "AECEnv"):
+    if _is_pettingzoo(instance):
         return _adapt_game(source, instance, create, sim, fingerprint)
     if not isinstance(instance, gymnasium.Env):
         raise CanterError(
@@ -126,6 +126,16 @@ def is_of(instance: Any, package: str, *classes: str) -> bool:
     """`isinstance`, for the classes of a package that may not be installed."""
     module = sys.modules.get(package)
     return module is not None and isinstance(instance, tuple(getattr(module, name) for name in classes))
+
+
+def _is_pettingzoo(instance: Any) -> bool:
+    return is_of(instance, "pettingzoo", "ParallelEnv", "AECEnv")
+
+
+def is_built(env: Any) -> bool:
+    """Whether this is an env, rather than a recipe for one."""
+    kinds = MujocoTask, JaxEnv, HostEnv, gymnasium.Env, gymnasium.vector.VectorEnv
+    return isinstance(env, kinds) or steps_tensors(env) or _is_pettingzoo(env) or is_of(env, "pgx", "Env")
 
 
 def _simulator(instance: Any) -> BatchSimulator:

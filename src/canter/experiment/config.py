@@ -45,6 +45,8 @@ class Config:
     """The env steps to train for. By default the preset or the algorithm decides."""
     iterations: Steps | None = None
     """Without `steps`, train for as many steps as this many rollouts hold."""
+    schedule_steps: Steps | None = None
+    """Bring schedules and curricula to their last values after this many env steps, if the budget is longer."""
     seed: Annotated[int, Between(0, 2**63 - 1)] = 0
     """The seed of all randomness."""
     num_envs: Annotated[int, Between(1, MOST_ENVS)] | None = None
@@ -87,6 +89,10 @@ class Config:
     """Self-play in two-player games."""
     versions: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The versions that the run started with. Canter fills this in."""
+
+    def budget(self, rollout_steps: int, default: int) -> int:
+        """The env steps to train for, where each iteration takes `rollout_steps`."""
+        return self.steps or (self.iterations or 0) * rollout_steps or default
 
 
 FREE_KEYS = (

@@ -127,7 +127,7 @@ def make_plan(config: Config, source: EnvSource, placement: Placement) -> Iterat
             raise CanterError("Self-play runs on one device, with one group of envs. Leave out devices and env_groups.")
         agent = teams.resolve(agent, env.spec, num_envs)
         _check_memory(agent, env.spec, num_envs)
-        steps = config.steps or (config.iterations or 0) * num_envs * agent.horizon or steps
+        steps = config.budget(num_envs * agent.horizon, steps)
         customs = {
             name: network.custom for name in NETWORKS if (network := getattr(agent, name, None)) and network.custom
         }

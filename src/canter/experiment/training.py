@@ -72,7 +72,8 @@ class Training:
 
     @property
     def progress(self) -> float:
-        return self.schedule.progress(self.runner.env_steps)
+        steps, early_end = self.runner.env_steps, self.config.schedule_steps
+        return max(self.schedule.progress(steps), Schedule(early_end).progress(steps) if early_end else 0.0)
 
     def resume(self, force: bool) -> None:
         """Goes back to the newest intact checkpoint, if there is any."""

@@ -96,9 +96,10 @@ class Encoder(eqx.Module):
     convolutions: dict[str, ConvNet]
     leaves: tuple[Leaf, ...] = eqx.field(static=True)
     size: int = eqx.field(static=True)
+    first_inputs: int | None = eqx.field(static=True)
 
     def __init__(self, leaves: Sequence[Leaf], settings: Network, rng: np.random.Generator) -> None:
-        self.leaves = tuple(leaves)
+        self.leaves, self.first_inputs = tuple(leaves), settings.first_inputs
         self.convolutions = {
             leaf.name: ConvNet(leaf, kind, settings, rng)
             for leaf in leaves
@@ -106,14 +107,15 @@ class Encoder(eqx.Module):
         }
         flat = [leaf for leaf in leaves if leaf.name not in self.convolutions]
         self.size = sum(net.size for net in self.convolutions.values())
-        self.size += sum(sum(leaf.counts) if leaf.discrete else leaf.size for leaf in flat)
+        widths = [sum(leaf.counts) if leaf.discrete else leaf.size for leaf in flat]
+        self.size += sum(min(width, self.first_inputs or width) for width in widths)
 
     def __call__(self, obs: Observations) -> tuple[Array, Array]:
         """Features `[batch, size]`, and each row's auxiliary loss."""
         parts = [
             self.convolutions[leaf.name](obs[leaf.name])
             if leaf.name in self.convolutions
-            else as_floats(leaf, obs[leaf.name])
+            else as_floats(leaf, obs[leaf.name]).reshape(len(obs[leaf.name]), -1)[:, : self.first_inputs]
             for leaf in self.leaves
         ]
         return jnp.concatenate([part.reshape(len(part), -1) for part in parts], -1), jnp.zeros(len(parts[0]))

@@ -30,6 +30,8 @@ class Network:
     """How the output layer's weights are drawn. By default they start near zero."""
     head_gain: Positive = 1.0
     """Multiplies weights drawn by `head_init`."""
+    first_inputs: Width | None = None
+    """Read only this many leading entries of each vector, where the others follow from those."""
     d2rl: bool = False
     """Feed the MLP's input to each of its layers."""
     convolution: Literal["auto", "none", "nature", "impala", "plain"] = "auto"

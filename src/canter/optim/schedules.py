@@ -19,3 +19,8 @@ def steer(rate: Array, *, kl: Array, target: Array, low: Array, high: Array) -> 
     """Lowers `rate` by a factor of 1.5 above twice the `target` KL, and raises it below half of it."""
     factor = jnp.where(kl > 2 * target, 1 / 1.5, jnp.where(kl < target / 2, 1.5, 1.0))
     return jnp.clip(rate * factor, low, high)
+
+
+def geometric(start: Array, end: Array | None, progress: Array) -> Array:
+    """From `start` to `end` by equal factors; constant without an `end`."""
+    return start if end is None else start * (end / start) ** progress

@@ -48,16 +48,19 @@ def soap(
     weight_decay: float = 0.0,
     refresh_every: int = 10,
     largest_side: int = 512,
+    one_sided: bool = False,
 ) -> optax.GradientTransformation:
     """Each `refresh_every` updates, one QR step moves the bases.
 
-    Vectors, and sides above `largest_side`, get plain Adam.
+    Vectors, and sides above `largest_side`, get plain Adam. With `one_sided` so do the layers' outputs, which halves
+    the work.
     """
 
     def create(parameter: Array) -> Slot:
+        inputs, outputs = parameter.shape if parameter.ndim == 2 else (0, 0)
         sides = [
             Side(jnp.zeros((size, size)), jnp.eye(size)) if 1 < size <= largest_side else None
-            for size in (parameter.shape if parameter.ndim == 2 else (0, 0))
+            for size in (inputs, 0 if one_sided else outputs)
         ]
         return Slot(jnp.zeros_like(parameter), jnp.zeros_like(parameter), *sides)
 

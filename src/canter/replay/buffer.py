@@ -162,11 +162,15 @@ class Replay(eqx.Module):
         offsets = jnp.arange(length)[None]
         return rows, offsets < jnp.where(self.rows.valid[rows], length, offsets).min(-1, keepdims=True)
 
-    def n_step(self, index: Array, steps: int, gamma: Array) -> Batch:
-        """Transitions of up to `steps` steps, which stop short at an ending and at the newest row."""
+    def n_step(self, index: Array, steps: int, gamma: Array, step_cost: Array = 0.0) -> Batch:
+        """Transitions of up to `steps` steps, which stop short at an ending and at the newest row.
+
+        `step_cost` is taken off each reward.
+        """
         rows, within = self.sequence(index, steps)
         taken = within.sum(-1)
-        reward = select(within, self.rows.reward[rows] * gamma ** jnp.arange(steps, dtype=jnp.float32)[None]).sum(-1)
+        weights = gamma ** jnp.arange(steps, dtype=jnp.float32)[None]
+        reward = select(within, (self.rows.reward[rows] - step_cost) * weights).sum(-1)
         discount = select(~(within & self.rows.terminal[rows]).any(-1), gamma ** taken.astype(jnp.float32))
         outcome = self.observations(self.shifted(index, taken))
         return Batch(self.observations(index), self.rows.action[index], reward, discount, outcome, within[:, 0])

@@ -34,8 +34,8 @@ class Evolution(Strategy):
         assert sweep.population is not None
         self.settings = sweep.population
         config, agent = self.check(self.trial({}, "member"))
-        by_iterations = (config.iterations or 0) * (config.num_envs or agent.default_envs) * agent.horizon
-        self.seed, self.steps = config.seed, config.steps or by_iterations or agent.default_steps
+        rollout_steps = (config.num_envs or agent.default_envs) * agent.horizon
+        self.seed, self.steps = config.seed, config.budget(rollout_steps, agent.default_steps)
         self.every = self.settings.every or math.ceil(self.steps / 10)
         if self.steps > MOST_GENERATIONS * self.every:
             raise CanterError(f"population.every makes more than {MOST_GENERATIONS:,} generations. Raise it.")

@@ -1,0 +1,109 @@
+"""Prints the race's tables as Markdown, and draws its curves in docs/race.svg. It needs the extra `report`."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+
+import matplotlib.pyplot as plt
+from common import GOALS, HERE, read
+from race import LEFT_RUNNING, QUALITY, TASKS, UNTUNED, Row, standing, time_to_goal
+
+RACED = [f"{name}-v4" for name in GOALS]
+
+
+def by_runner(task: str) -> dict[str, list[Row]]:
+    found: dict[str, list[Row]] = {}
+    for row in sorted(read("race"), key=lambda row: row["seed"]):
+        if row["task"] == task:
+            found.setdefault(row["runner"], []).append(row)
+    return found
+
+
+def peers(task: str) -> dict[str, list[Row]]:
+    """The best in the screening comes first."""
+    found = [(name, rows) for name, rows in by_runner(task).items() if not name.startswith("Canter")]
+    return dict(sorted(found, key=lambda pair: standing(pair[1][0])))
+
+
+def ours(task: str) -> float:
+    return statistics.median(map(time_to_goal, by_runner(task)["Canter"]))
+
+
+def cell(row: Row) -> str:
+    """Seconds to the goal or, for a run that was stopped, its limit and the return that it had."""
+    if row["reached"]:
+        return f"{row['seconds']:.0f}"
+    return f">{row.get('limit', row['seconds']):.0f} ({row['curve'][-1][2] if row['curve'] else 0:,})"
+
+
+def lead(task: str) -> tuple[float, bool]:
+    """The best peer's median time over Canter's, and whether that is only a lower bound."""
+    rows = next(iter(peers(task).values()))
+    least = statistics.median(row["seconds"] if row["reached"] else row["limit"] for row in rows)
+    return least / ours(task), statistics.median(map(time_to_goal, rows)) > least
+
+
+def times(ratio: float, is_bound: bool) -> str:
+    return f"{'more than ' * is_bound}{math.floor(10 * ratio) / 10}x"
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print("\n".join(f"| {' | '.join(cells)} |" for cells in (head, ["---"] * len(head), *rows)) + "\n")
+
+
+def standings(tasks: Sequence[str]) -> None:
+    def line(task: str) -> list[str]:
+        best, rows = next(iter(peers(task).items()))
+        own = f"**{ours(task):.0f}**: {', '.join(map(cell, by_runner(task)['Canter']))}"
+        return [f"{task}, {TASKS[task]:,}", own, f"{best}: {', '.join(map(cell, rows))}", times(*lead(task))]
+
+    tasks = [task for task in tasks if peers(task)]
+    table(["Task and return", "Canter: median, and each seed", "The best peer, by seed", "Lead"], map(line, tasks))
+    if tasks:
+        ratios, bounds = zip(*map(lead, tasks), strict=True)
+        print(f"Geometric mean: {times(statistics.geometric_mean(ratios), any(bounds))}\n")
+
+
+def screening() -> None:
+    found = {task: peers(task) for task in RACED}
+    names = dict.fromkeys(name for own in found.values() for name in own)
+    table(
+        ["Peer", *RACED],
+        ([name, *(cell(own[name][0]) if name in own else "" for own in found.values())] for name in names),
+    )
+
+
+def checks() -> None:
+    def line(name: str) -> list[str]:
+        task, v5 = by_runner(f"{name}-v4"), by_runner(f"{name}-v5").get("Canter")
+        least = min(row["in_gymnasium"] for row in task["Canter"])
+        newer = f"{', '.join(map(cell, v5))}: {ours(f'{name}-v5') / ours(f'{name}-v4'):.2f}x" if v5 else "not run"
+        left = cell(task[LEFT_RUNNING][0]) if LEFT_RUNNING in task else "not run"
+        return [name, f"{least:,} ({least / GOALS[name]:.0%})", newer, f"{QUALITY[name]:,}: {left}"]
+
+    table(["Task", "The worst final policy in Gymnasium", "On v5, and against v4", "Left running"], map(line, GOALS))
+
+
+def draw() -> None:
+    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "race", "font.size": 9}
+    figure, axes = plt.subplots(2, 3, figsize=(10, 5.5), layout="constrained")
+    lines: dict[str, plt.Line2D] = {}
+    for axis, task in zip(axes.flat, RACED, strict=False):
+        for name, rows in ({"Canter": by_runner(task)["Canter"]} | peers(task)).items():
+            colour = lines[name].get_color() if name in lines else f"C{len(lines)}"
+            for curve in filter(None, (row["curve"] for row in rows)):
+                lines[name] = axis.plot(*list(zip(*curve, strict=True))[1:], color=colour, linewidth=1.2)[0]
+        axis.axhline(TASKS[task], color="grey", linestyle=":")
+        axis.set(title=task, xlabel="seconds", xlim=(0, None))
+    axes.flat[-1].axis("off")
+    axes.flat[-1].legend(lines.values(), lines, loc="center", frameon=False)
+    figure.supylabel("mean return of the last 100 episodes", size=9)
+    figure.savefig(HERE.parent / "docs" / "race.svg", metadata={"Date": None, "Creator": None})
+
+
+if __name__ == "__main__":
+    standings(RACED)
+    screening()
+    checks()
+    standings(list(UNTUNED))
+    draw()
