@@ -33,16 +33,16 @@ Row = dict[str, Any]
 
 
 def in_gymnasium(policy: Any, task: str) -> int | None:
-    """The mean return of 10 episodes, if Gymnasium has the task."""
+    """The mean return of 20 episodes, if Gymnasium has the task."""
     if task not in gymnasium.registry:
         return None
     env, total = gymnasium.make(task), 0.0
-    for seed in range(10):
+    for seed in range(20):
         obs, ended = env.reset(seed=seed)[0], False
         while not ended:
             obs, reward, terminated, truncated, _ = env.step(policy.predict(obs)[0])
             total, ended = total + float(reward), terminated or truncated
-    return round(total / 10)
+    return round(total / 20)
 
 
 def run_canter(task: str, seed: int, goal: float, *flags: str) -> Row:
@@ -123,7 +123,7 @@ def race(task: str, options: argparse.Namespace) -> None:
 
 def leave_running(task: str) -> None:
     goal, key = QUALITY[task.removesuffix("-v4")], {"task": task, "runner": LEFT_RUNNING, "seed": SEEDS[0]}
-    kept("race", key, lambda: run_canter(task, SEEDS[0], goal, "--max-seconds", "900"))
+    kept("race", key, lambda: run_canter(task, SEEDS[0], goal, "--steps", "1e8", "--max-seconds", "900"))
 
 
 if __name__ == "__main__":

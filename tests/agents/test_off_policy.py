@@ -16,6 +16,7 @@ from scipy import special, stats
 from toys import Guess, Strict, box
 
 from canter import CanterError
+from canter.core.types import Percept
 from canter.nets.layers import Linear
 from canter.replay.buffer import Batch
 
@@ -222,3 +223,33 @@ def test_what_cannot_run_is_refused_before_anything_is_written(algo, observation
     with pytest.raises(CanterError, match=message):
         train(lambda: Strict(observation, action), algo, agent=options)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_update_ratio_falls_by_equal_factors():
+    with running("dqn", make_env(Guess), updates_per_step=2, final_updates_per_step=0.125, warmup_steps=0) as runner:
+        counts = [0]
+        for progress in (0.0, 0.5, 1.0):
+            runner.advance(progress)
+            counts.append(runner.diagnostics()["updates"])
+    assert np.diff(counts) == pytest.approx([32, 8, 2], abs=1)
+
+
+@pytest.mark.parametrize(("progress", "cost"), [(0, 0), (0.5, 1.5), (1, 3)])
+def test_the_step_cost_reaches_rows_that_are_already_stored(progress, cost):
+    options = {"n_step": 2, "gamma": 0.5, "normalize_rewards": False, "final_step_cost": 3}
+    with running("dqn", make_env(Guess), **options) as runner:
+        runner.advance(0.0)
+        learner, replay = runner.state
+        learner = dataclasses.replace(learner, clock=learner.clock._replace(progress=np.float32(progress)))
+        first = np.zeros(1, np.int32)
+        reward = runner.agent.read(learner, replay, first, np.zeros((2, 2), np.uint32)).reward
+        assert reward[0] == pytest.approx((np.asarray(replay.rows.reward[:2]) - cost) @ [1, 0.5])
+
+
+@pytest.mark.parametrize(("progress", "share"), [(0, 1), (0.5, 0.6), (1, 0.2)])
+def test_exploration_narrows_the_sampled_actions(progress, share):
+    agent, state = make_agent("sac", make_env(lambda: Strict(box(2), box(1, limit=1))), final_exploration=0.2)
+    learner = dataclasses.replace(state.learner, clock=state.learner.clock._replace(progress=np.float32(progress)))
+    percept = Percept({"obs": np.zeros((4000, 2), np.float32)}, np.zeros(4000, bool), np.zeros(4000, np.float32))
+    action = agent.policy(state._replace(learner=learner))(None, percept, KEY, "sample").action
+    assert np.arctanh(action).std() == pytest.approx(0.85 * share, rel=0.04)

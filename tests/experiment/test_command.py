@@ -241,4 +241,4 @@ def test_a_value_that_the_user_sets_is_not_scheduled_away_by_the_preset():
     preset, own = (
         request.resolve(request.gather("Hopper-v5", {}, changes, None)).agent for changes in ({}, {"agent.gamma": 0.9})
     )
-    assert ("final_gamma" in preset, "final_gamma" in own, own["quantiles"]) == (True, False, preset["quantiles"])
+    assert ("final_gamma" in preset, "final_gamma" in own, own["n_step"]) == (True, False, preset["n_step"])

@@ -131,3 +131,10 @@ def test_memory_matches_a_slow_loop(rng, kind):
     np.testing.assert_allclose(
         memory(inputs, np.ones((1, memory.carry_size), np.float32), first)[0][:, 0], expected, atol=1e-5
     )
+
+
+@pytest.mark.parametrize(("count", "width"), [(None, 5), (3, 3), (9, 5)])
+def test_only_the_first_inputs_are_read(rng, count, width):
+    encoder, obs = Encoder([Leaf((), (5,), "float32")], Network(first_inputs=count), rng), np.float32([[1, 2, 3, 4, 5]])
+    assert encoder.size == width
+    np.testing.assert_array_equal(encoder({"obs": obs})[0], obs[:, :width])

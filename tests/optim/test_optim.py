@@ -84,3 +84,9 @@ def test_schedules():
         for rate, kl in [(0.3, 0.03), (0.3, 0.01), (0.3, 0.004), (0.9, 0), (0.1, 1)]
     ]
     assert steered == pytest.approx([0.2, 0.3, 0.45, 1, 0.1])
+
+
+def test_one_sided_soap_rotates_only_a_layers_inputs():
+    slot = soap(0.1, one_sided=True).init(jnp.zeros((8, 4))).slots
+    assert (slot.left.basis.shape, slot.right) == ((8, 8), None)
+    assert descend(Optimizer("soap", {"one_sided": True}, None)) < descend(Optimizer("adam", {}, None)) / 3

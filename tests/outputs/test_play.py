@@ -51,3 +51,15 @@ def test_what_is_missing_is_named_and_no_file_is_left(monkeypatch):
     with pytest.raises(CanterError, match="libosmesa6"):
         canter.play("hopper", video="videos/a.mp4")
     assert not list(Path("videos").iterdir())
+
+
+def test_a_users_file_runs_once():
+    pytest.importorskip("imageio_ffmpeg")
+    Path("pole.py").write_text(
+        "import gymnasium\n"
+        "print('imported', file=open('imports', 'a'), flush=True)\n"
+        "def make(render_mode=None): return gymnasium.make('CartPole-v1', render_mode=render_mode)\n"
+    )
+    train("CartPole-v1")
+    canter.play("run", env="pole.py:make", video="pole.gif", max_steps=3)
+    assert Path("imports").read_text() == "imported\n"

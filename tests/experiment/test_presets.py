@@ -1,0 +1,53 @@
+"""How presets and their schedules meet the user's settings."""
+
+from pathlib import Path
+
+import pytest
+from helpers import small, stop_after, train
+from toys import Guess
+
+import canter
+from canter import CanterError, presets, request
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "expected"),
+    [
+        ("Ant-v5", {}, 27),
+        ("Ant-v4", {"preset": "Ant"}, 27),
+        ("Ant-v5", {"env_kwargs": {"xml_file": "./my_robot.xml"}}, None),
+        ("HalfCheetah-v5", {"preset": "Ant"}, None),
+    ],
+)
+def test_observations_are_cut_short_only_on_the_task_as_registered(env, settings, expected):
+    assert request.resolve(request.gather(env, settings, (), None)).agent["network"].get("first_inputs") == expected
+
+
+@pytest.mark.parametrize(("schedule_steps", "end"), [(None, 640), (320, 320), (6400, 640)])
+def test_schedules_end_at_the_budget_or_sooner(schedule_steps, end):
+    agent = {"learning_rate": 2e-3, "final_learning_rate": 1e-3}
+    settings = {"schedule_steps": schedule_steps, "overlap": False, "env_kwargs": {"length": -1}}
+    rows = train(Guess, "dqn", 640, agent, **settings).metrics
+    expected = [2e-3 - 1e-3 * min(1, (row["env_steps"] - 16) / end) for row in rows]
+    assert [row["learning_rate"] for row in rows] == pytest.approx(expected)
+
+
+def test_a_run_keeps_its_preset_when_a_new_release_tunes_it(monkeypatch):
+    def go(**settings):
+        return canter.train("CartPole-v1", out="run", resume_if_exists=True, quiet=True, **settings)
+
+    def use(**preset):
+        shared = {"algo": "ppo", "preset": "CartPole", "num_envs": 4, "steps": 600}
+        monkeypatch.setattr(presets, "choose", lambda *_: shared | preset)
+
+    use(agent=small("ppo", gamma=0.9))
+    with pytest.raises(KeyboardInterrupt):
+        go(callbacks=stop_after(200))
+    use(agent=small("ppo", gamma=0.5), schedule_steps=100)
+    with pytest.raises(CanterError, match=r"agent\.gamma was 0\.9"):
+        go()
+    monkeypatch.setattr(request, "version", lambda _: "99.0")
+    with pytest.raises(CanterError, match="seed was 0"):
+        go(seed=1)
+    assert go().metrics[-1]["env_steps"] >= 600
+    assert "gamma: 0.9\n" in Path("run/config.yaml").read_text()
