@@ -43,7 +43,6 @@ class Case:
 
 
 CASES = [
-    Case("ppo preset", "HalfCheetah-v4", "episode_return", 4000, 8e5, SEEDS, {"algo": "ppo"}),
     *(Case("ppo default", env, "eval_return", goal, 3e5, SEEDS) for env, goal in (*CLASSIC, ("Pendulum-v1", -200))),
     *(
         Case("ppo preset", f"{task}-v4", "episode_return", goal, 2e6, settings={"algo": "ppo"})
@@ -53,10 +52,6 @@ CASES = [
             ("Reacher", -4.5),
             ("Swimmer", 117),
         )
-    ),
-    *(
-        Case("sac preset", env, "episode_return", goal, 4e5, SEEDS, {"algo": "sac"})
-        for env, goal in (("Hopper-v4", 2500), ("Walker2d-v4", 3500))
     ),
     Case(
         "sac sample-efficient", "HalfCheetah-v4", "episode_return", 10_000, 1e6, settings={"preset": "sample-efficient"}

@@ -53,9 +53,10 @@ def overhead(folder: Path) -> dict[str, Any]:
 
 def population(folder: Path) -> dict[str, Any]:
     """PPO's default rate counts as tuned. The members start scattered about a thirtieth of it."""
-    steps, base = 200_000, {"env": "HalfCheetah-v4", "algo": "ppo", "seed": 1}
+    steps, agent = 200_000, {"target_kl": 0.04, "final_target_kl": 0.02}
+    base = {"env": "HalfCheetah-v4", "algo": "ppo", "preset": "none", "seed": 1, "agent": agent}
     tuned = sweep(folder, "tuned", {"base": base | {"steps": steps}, "grid": {"seed": [1, 2, 3]}})
-    slow = base | {"steps": 2 * steps, "agent": {"learning_rate": 2e-3 / 30}}
+    slow = base | {"steps": 2 * steps, "agent": agent | {"learning_rate": 2e-3 / 30}}
     rules = {"size": 6, "mutate": {"agent.learning_rate": [1e-6, 1e-2]}}
     evolved = sweep(folder, "evolved", {"base": slow, "population": rules | {"every": 32_000, "share": 0.5}})
     fixed = sweep(folder, "fixed", {"base": slow, "population": rules | {"every": 2 * steps}})

@@ -14,6 +14,8 @@ from common import GOALS, record
 
 import canter
 
+LAST = "env_steps", "episode_length", "std", "learning_rate"
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -53,7 +55,7 @@ def main() -> None:
         "returns": [round(row["episode_return"] or 0) for row in tenths if row],
         "evaluation": round(rows[-1]["eval_return"], 1),
         "steps_to_goal": next((row["env_steps"] for row in full if goal and row["episode_return"] >= goal), None),
-        "last_steps": rows[-1]["env_steps"],
+        "last": {name: round(rows[-1][name], 4) for name in LAST if name in rows[-1]},
         "cpu_seconds": round(time.process_time()),
     }
     record("tuning", result, ("task", "algo", "steps", "seed", "settings"))

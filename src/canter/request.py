@@ -136,12 +136,23 @@ def resolve(request: Request, recorded: Mapping[str, Any] | None = None) -> Conf
     if recorded and recorded.get("preset") and flatten(recorded).get("versions.canter") != version("canter"):
         # Presets are tuned anew for each release, and a run keeps the one that it began with.
         preset = {key: value for key, value in recorded.items() if key not in _LIMITS}
-    inherited = merge({}, preset, parent)
+    if parent:  # its weights need its own settings, even those that it is too old to name
+        preset = preset | {"agent": {k: v for k, v in preset.get("agent", {}).items() if k in _SIZED_BY_ENVS}}
+    return build(Config, merge(_yielding_to(settings, merge({}, preset, parent)), settings))
+
+
+def _yielding_to(settings: Mapping[str, Any], inherited: dict[str, Any]) -> dict[str, Any]:
+    """`inherited` without what only makes sense beside a value that the user's `settings` replace."""
+    own, agent = settings.get("agent") or {}, inherited.get("agent", {})
     if settings.get("iterations"):
         inherited.pop("steps", None)
-    for key in settings.get("agent") or ():  # a value that the user sets does not drift to the preset's last one
-        inherited.get("agent", {}).pop(f"final_{key}", None)
-    return build(Config, merge(inherited, settings))
+    for key in own:  # a value that the user sets does not drift to the preset's last one
+        agent.pop(f"final_{key}", None)
+    if own.get("schedule") == "linear" and agent.get("schedule") != "linear":  # learning would stop early
+        inherited.pop("schedule_steps", None)
+    if "optimizer" in own and own["optimizer"] != agent.get("optimizer"):
+        agent.pop("optimizer_kwargs", None)
+    return inherited
 
 
 def _parent_settings(path: Path, request: Request) -> tuple[Path, dict[str, Any]]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from helpers import small, stop_after, train
+from helpers import TESTS, small, stop_after, train
 from toys import Guess
 
 import canter
@@ -21,6 +21,37 @@ from canter import CanterError, presets, request
 )
 def test_observations_are_cut_short_only_on_the_task_as_registered(env, settings, expected):
     assert request.resolve(request.gather(env, settings, (), None)).agent["network"].get("first_inputs") == expected
+
+
+@pytest.mark.parametrize("env", ["HalfCheetah-v5", "Hopper-v5", "Ant-v5"])
+def test_another_optimiser_does_not_get_the_presets_keywords(env):
+    def keywords(optimizer):
+        config = request.resolve(request.gather(env, {}, {"agent.optimizer": optimizer}, None))
+        return config.agent.get("optimizer_kwargs", {})
+
+    assert (keywords("soap")["refresh_every"], keywords("adam")) == (20, {})
+
+
+def test_a_rate_that_the_user_lets_fall_to_zero_takes_the_whole_budget():
+    preset, own = (
+        request.resolve(request.gather("HalfCheetah-v5", {}, changes, None))
+        for changes in ({}, {"agent.schedule": "linear"})
+    )
+    assert (preset.schedule_steps, own.schedule_steps) == (500_000, None)
+
+
+def test_a_parents_settings_are_not_mixed_with_the_presets(monkeypatch):
+    parent = TESTS / "fixtures/format-1/sac"
+    agent = {
+        "network": {"first_inputs": 1},
+        "optimizer_kwargs": {"one_sided": True},
+        "final_step_cost": 1,
+        "rollout": 3,
+    }
+    monkeypatch.setattr(presets, "choose", lambda *_: {"algo": "sac", "agent": agent})
+    child = request.resolve(request.gather("Pendulum-v1", {"init_from": str(parent)}, (), None)).agent
+    assert (child["network"].get("first_inputs"), child["optimizer_kwargs"]) == (None, {})
+    assert (child.get("final_step_cost"), child["rollout"]) == (None, 3)
 
 
 @pytest.mark.parametrize(("schedule_steps", "end"), [(None, 640), (320, 320), (6400, 640)])

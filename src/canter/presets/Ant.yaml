@@ -5,6 +5,7 @@ ppo:
   overlap: false
   agent:
     network: {hidden: [128, 128]}
+    optimizer: soap
     optimizer_kwargs: {refresh_every: 20}
     epochs: 6
     gamma: 0.975

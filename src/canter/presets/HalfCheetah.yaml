@@ -4,6 +4,7 @@ ppo:
   num_envs: 16
   agent:
     network: {hidden: [128, 128]}
+    optimizer: soap
     optimizer_kwargs: {one_sided: true, refresh_every: 20}
     gamma: 0.97
     final_gamma: 0.985
