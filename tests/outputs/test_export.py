@@ -48,6 +48,7 @@ CASES = [
     *((algo, box(3), CHOICE if algo == "dqn" else UNEVEN, {}) for algo in SMALL),
     *((algo, NESTED if algo == "sac" else box(3), CHOICE, {}) for algo in ("sac", "efficientzero")),
     ("dqn", IMAGE, CHOICE, {"quantiles": 4}),
+    ("sac", box(5), UNEVEN, {"final_exploration": 0.5, **network(first_inputs=3)}),
     ("ppo", NESTED, HYBRID, {"memory": "lstm", "memory_layers": 2, "feedback": True}),
     ("ppoc", box(3), HYBRID, {"memory": "gru", "memory_position": "before", **network(memory_norm=True)}),
     ("ppo", box(3), UNEVEN, {"action_bins": 7, "raw_observation_clip": 2, **network(d2rl=True, norm="layer")}),
