@@ -40,6 +40,8 @@ def lead(task: str) -> tuple[float, bool]:
     """The best peer's median time over Canter's, and whether that is only a lower bound."""
     rows = next(iter(peers(task).values()))
     least = statistics.median(row["seconds"] if row["reached"] else row["limit"] for row in rows)
+    if not rows[0]["reached"]:  # then any peer might have finished just after it was stopped
+        least = min(least, *(others[0]["limit"] for others in peers(task).values()))
     return least / ours(task), statistics.median(map(time_to_goal, rows)) > least
 
 

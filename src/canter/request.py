@@ -69,7 +69,8 @@ def gather(env: Any, keywords: Mapping[str, Any], assignments: Assignments, netw
             translation.require_env()
             log.warning(translation.remarks())
             from_file = translation.settings
-        from_file.pop("versions", None)
+        if from_file.pop("versions", None):  # a run's own config is complete, and today's preset must not add to it
+            from_file["preset"] = None
         from_file = beside(path, from_file)
         env = from_file.pop("env", None)
     settings = merge(from_file, _given(keywords, assignments), {"agent.network.custom": network} if network else {})
@@ -169,7 +170,8 @@ def _parent_settings(path: Path, request: Request) -> tuple[Path, dict[str, Any]
         key: value for key, value in config["agent"].items() if key not in _SIZED_BY_ENVS and value != PYTHON_OBJECT
     }
     network = request.network or flatten(request.settings).get("agent.network.custom")
-    return checkpoint, {"algo": config["algo"], "agent": stored_agent(agent, network)}
+    kept = {"algo": config["algo"], "schedule_steps": config.get("schedule_steps")}
+    return checkpoint, kept | {"agent": stored_agent(agent, network)}
 
 
 def stored_kwargs(kwargs: Mapping[str, Any], env: Any) -> dict[str, Any]:

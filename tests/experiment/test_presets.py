@@ -8,6 +8,7 @@ from toys import Guess
 
 import canter
 from canter import CanterError, presets, request
+from canter.experiment import files
 
 
 @pytest.mark.parametrize(
@@ -48,10 +49,19 @@ def test_a_parents_settings_are_not_mixed_with_the_presets(monkeypatch):
         "final_step_cost": 1,
         "rollout": 3,
     }
-    monkeypatch.setattr(presets, "choose", lambda *_: {"algo": "sac", "agent": agent})
-    child = request.resolve(request.gather("Pendulum-v1", {"init_from": str(parent)}, (), None)).agent
+    monkeypatch.setattr(presets, "choose", lambda *_: {"algo": "sac", "agent": agent, "schedule_steps": 9})
+    config = request.resolve(request.gather("Pendulum-v1", {"init_from": str(parent)}, (), None))
+    assert config.schedule_steps is None
+    child = config.agent
     assert (child["network"].get("first_inputs"), child["optimizer_kwargs"]) == (None, {})
     assert (child.get("final_step_cost"), child["rollout"]) == (None, 3)
+
+
+def test_an_older_runs_config_gets_nothing_from_todays_preset():
+    older = files.read_yaml(TESTS / "fixtures/format-1/sac/config.yaml") | {"env": "Humanoid-v5", "preset": "Humanoid"}
+    Path("config.yaml").write_text(files.format_yaml(older))
+    config = request.resolve(request.gather("config.yaml", {}, (), None))
+    assert (config.schedule_steps, config.agent) == (None, older["agent"])
 
 
 @pytest.mark.parametrize(("schedule_steps", "end"), [(None, 640), (320, 320), (6400, 640)])

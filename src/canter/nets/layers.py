@@ -74,8 +74,7 @@ class Linear(eqx.Module, Dense):
     def __call__(self, x: Array) -> Array:
         # One matrix product however many batch axes there are: gradients then need no transposes.
         rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-        is_large = len(rows) >= 64
-        transposes = is_large and jax.__version_info__ < (0, 11) and jax.default_backend() == "cpu"
+        transposes = len(rows) >= 64 and jax.__version_info__ < (0, 11) and jax.default_backend() == "cpu"
         weight, bias = self.weight.astype(x.dtype), self.bias.astype(x.dtype)
         outputs = (_product if transposes else jnp.dot)(rows, weight) + bias[None]
         return outputs.reshape(*x.shape[:-1], len(self.bias))
