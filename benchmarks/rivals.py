@@ -19,12 +19,31 @@ Curve = list[tuple[int, float, float]]
 
 WITHOUT_END = 10**8
 FEW_UPDATES = {"train_freq": 1, "gradient_steps": 2, "batch_size": 128, "learning_rate": 1e-3, "learning_starts": 2000}
-_ZOO_KEYS = "batch_size", "gamma", "learning_rate", "ent_coef", "clip_range", "n_epochs", "gae_lambda", "max_grad_norm"
 _ZOO_PPO = {
-    "Hopper-v4": ((32, 0.999, 9.80828e-05, 0.00229519, 0.2, 5, 0.99, 0.7), 0.835671),
-    "HalfCheetah-v4": ((64, 0.98, 2.0633e-05, 0.000401762, 0.1, 20, 0.92, 0.8), 0.58096),
+    "Hopper-v4": {
+        "batch_size": 32,
+        "gamma": 0.999,
+        "learning_rate": 9.80828e-05,
+        "ent_coef": 0.00229519,
+        "clip_range": 0.2,
+        "n_epochs": 5,
+        "gae_lambda": 0.99,
+        "max_grad_norm": 0.7,
+        "vf_coef": 0.835671,
+    },
+    "HalfCheetah-v4": {
+        "batch_size": 64,
+        "gamma": 0.98,
+        "learning_rate": 2.0633e-05,
+        "ent_coef": 0.000401762,
+        "clip_range": 0.1,
+        "n_epochs": 20,
+        "gae_lambda": 0.92,
+        "max_grad_norm": 0.8,
+        "vf_coef": 0.58096,
+    },
 }
-"""From RL Baselines3 Zoo 2.9.2; the last number is `vf_coef`."""
+"""From RL Baselines3 Zoo 2.9.2."""
 
 
 def rivals(task: str, seed: int) -> dict[str, list[Call]]:
@@ -49,12 +68,11 @@ def rivals(task: str, seed: int) -> dict[str, list[Call]]:
         ],
     }
     if task in _ZOO_PPO:
-        values, vf_coef = _ZOO_PPO[task]
         network = {"log_std_init": -2, "ortho_init": False, "activation_fn": "relu", "net_arch": [256, 256]}
-        tuned = dict(zip(_ZOO_KEYS, values, strict=True)) | {"vf_coef": vf_coef, "n_steps": 512, "normalize": True}
+        tuned = _ZOO_PPO[task] | {"n_steps": 512, "normalize": True, "policy_kwargs": network}
         for label, library in (("SBX", "sbx"), ("SB3", "stable_baselines3")):
             found[f"{label} SAC, few updates"] = baselines(library, "SAC", 16, FEW_UPDATES)
-            found[f"{label} PPO"] = baselines(library, "PPO", 1, tuned | {"policy_kwargs": network})
+            found[f"{label} PPO"] = baselines(library, "PPO", 1, tuned)
             found[f"{label} SAC"] = baselines(library, "SAC", 1, {})
     return found
 
