@@ -54,9 +54,10 @@ class Config:
     sim: str | None = None
     """The simulator. By default the fastest one installed for that very task."""
     stop_at_return: float | None = None
-    """Stop once `episode_return` reaches this over a full window. Missing it is a failure."""
+    """Stop once `episode_return` reaches this over a full window, or a little later if the policy then evaluates
+    poorly. Missing it is a failure."""
     enough_return: float | None = None
-    """Stop in the same way, but without failing if it is never reached."""
+    """Stop as soon as `episode_return` reaches this, without failing if it never does."""
     max_seconds: Positive | None = None
     """Stop once the run has trained for this long."""
     init_from: str | None = None

@@ -20,6 +20,7 @@ from canter.experiment.plan import Plan
 from canter.experiment.policy import TrainedPolicy
 from canter.experiment.saver import Saver
 from canter.experiment.signals import StopRequest
+from canter.experiment.stopping import Stopping
 from canter.runners.base import Runner
 from canter.runners.episodes import RETURN
 
@@ -55,6 +56,7 @@ class Training:
         self.saver = Saver(path, runner)
         self.evaluation = PeriodicEvaluation(plan.config, plan.source, plan.resources, runner)
         self.schedule = Schedule(plan.config.steps)
+        self._stopping = Stopping(plan.config, runner.window)
         self.reason: str | None = None
         """Why the run has ended, once it has."""
         self.listeners: list[Callable[[Mapping[str, Any]], None]] = []
@@ -117,18 +119,10 @@ class Training:
         self._log_sizes, self._tended_at = record["logs"], record["env_steps"]
         self.evaluation.spent, self.saver.spent = record["spent"]["evaluate"], record["spent"]["save"]
         self._saved_at = self._logged_at = record["env_steps"], self.seconds
-        self.reason, self._earlier_episodes = self._stop_reason(), self.runner.window.count
+        self._stopping.restore(record.get("overtime"))
+        self.reason = self._stopping.reason(record["env_steps"], self.seconds)
+        self._earlier_episodes = self.runner.window.count
         return checkpoint.path
-
-    def _stop_reason(self) -> str | None:
-        limit, window = self.config.max_seconds, self.runner.window
-        for reason in ("stop_at_return", "enough_return"):
-            goal = getattr(self.config, reason)
-            if goal is not None and window.is_full and (window.mean(RETURN) or 0.0) >= goal:
-                return reason
-        if self.runner.env_steps >= self.schedule.end:
-            return "steps"
-        return "max_seconds" if limit and self.seconds >= limit else None
 
     @contextlib.contextmanager
     def running(self, request: StopRequest) -> Iterator[None]:
@@ -154,7 +148,7 @@ class Training:
     def tend(self, callbacks: Sequence[Callback]) -> dict[str, Any] | None:
         """To be called after each iteration. Returns the row of metrics, if one was due."""
         config, before, steps = self.config, self._tended_at, self.runner.env_steps
-        self._tended_at, self.reason, row = steps, self._stop_reason(), None
+        self._tended_at, self.reason, row = steps, self._stopping.reason(steps, self.seconds), None
         if self.reason:
             self.runner.catch_up(self.progress)
 
@@ -165,9 +159,11 @@ class Training:
         if (evaluates or passed(config.log_every)) and steps > self._logged_at[0]:
             row = self._row()
             self._evaluate(row, evaluates or self.evaluation.affordable(self.seconds / self._peers))
+            if self.reason == "stop_at_return":
+                self.reason = self._stopping.review(steps, self.seconds, row.get("eval_return"))
             answers = [callback(row, TrainedPolicy(self.runner.policy, self._actors)) for callback in callbacks]
             if not self.reason and any(answer is not None and not answer for answer in answers):
-                self.reason = "callback"
+                self.reason = self._stopping.cut_short(steps)
                 self._evaluate(row, "eval_return" not in row)
             self._metrics.write(row)
             for listener in self.listeners:
@@ -220,6 +216,7 @@ class Training:
             "fingerprint": self.plan.fingerprint,
             "spec": self.runner.env.spec.to_data(),
             "schedule": dataclasses.asdict(self.schedule),
+            "overtime": self._stopping.overtime,
             "logs": self._metrics.sizes,
             "spent": {"evaluate": self.evaluation.spent, "save": self.saver.spent},
         }
