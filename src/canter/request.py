@@ -134,8 +134,8 @@ def resolve(request: Request, recorded: Mapping[str, Any] | None = None) -> Conf
     task = request.env if isinstance(request.env, str) else ""
     has_kwargs = bool(settings.get("env_kwargs"))
     preset = {} if "preset" in settings and name is None else presets.choose(task, algo, name, has_kwargs)
-    if recorded and recorded.get("preset") and flatten(recorded).get("versions.canter") != version("canter"):
-        # Presets are tuned anew for each release, and a run keeps the one that it began with.
+    if recorded and flatten(recorded).get("versions.canter") != version("canter"):
+        # Presets and defaults are tuned anew for each release, and a run keeps those that it began with.
         preset = {key: value for key, value in recorded.items() if key not in _LIMITS}
     if parent:  # its weights need its own settings, even those that it is too old to name
         preset = preset | {"agent": {k: v for k, v in preset.get("agent", {}).items() if k in _SIZED_BY_ENVS}}
