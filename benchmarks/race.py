@@ -24,8 +24,8 @@ UNTUNED = {"LunarLander-v3": 200, "BipedalWalker-v3": 200, "FingerSpin-v1": 600,
 """Tasks without a preset, on which nothing has been tuned."""
 QUALITY = {"Hopper": 3400, "HalfCheetah": 8000, "Walker2d": 5500, "Ant": 6000, "Humanoid": 8000}
 """What each preset should reach if it is left running for 15 minutes."""
-FEWEST_STEPS = {"HalfCheetah-v4": 100_000, "Hopper-v4": 50_000}
-"""What 100 episodes at the goal take. A peer that is too slow to collect that many in time is stopped early."""
+GRACE = 60
+"""The seconds before a peer can be stopped for being behind another."""
 LEFT_RUNNING = "Canter, left running"
 TASKS = {f"{name}-{version}": goal for version in ("v4", "v5") for name, goal in GOALS.items()} | UNTUNED
 
@@ -70,12 +70,22 @@ def time_to_goal(row: Row) -> float:
     return row["seconds"] if row["reached"] else math.inf
 
 
+def best_by(curve: Curve, seconds: float) -> float:
+    return max((score for _, when, score in curve if when <= seconds), default=-math.inf)
+
+
 def standing(row: Row) -> tuple[float, float]:
     """Least for the peer that finished first or, if none did, that got furthest."""
-    return time_to_goal(row), -(row["curve"][-1][2] if row["curve"] else -math.inf)
+    return time_to_goal(row), -best_by(row["curve"], math.inf)
 
 
-def peer_result(task: str, name: str, seed: int, limit: float, python: str) -> Row:
+def is_behind(curve: Curve, leader: Row | None) -> bool:
+    """Whether it has yet to match the return that the leader had in half the time."""
+    seconds = curve[-1][1] if curve else 0
+    return bool(leader and seconds >= GRACE and best_by(curve, seconds) < best_by(leader["curve"], seconds / 2))
+
+
+def peer_result(task: str, name: str, seed: int, limit: float, python: str, leader: Row | None = None) -> Row:
     calls, goal = rivals(task, seed)[name], TASKS[task]
 
     def probe() -> Row:
@@ -89,25 +99,30 @@ def peer_result(task: str, name: str, seed: int, limit: float, python: str) -> R
         def enough(curve: Curve, is_full: bool) -> bool:
             nonlocal reached
             reached = is_full and curve[-1][2] >= goal
-            return reached or 0 < 1.5 * speed(curve) * limit < FEWEST_STEPS.get(task, 0)
+            return reached or is_behind(curve, leader)
 
         curve, seconds = watch(python, calls[speeds.index(max(speeds))], limit, enough)
-        return {"seconds": seconds, "reached": reached, "limit": math.ceil(limit), "curve": curve}
+        return {"seconds": seconds, "reached": reached, "curve": curve}
 
-    key = {"task": task, "runner": name, "seed": seed}
-    return kept("race", key, run, lambda row: row["reached"] or row["limit"] >= limit)
+    def serves(row: Row) -> bool:
+        return row["reached"] or row["seconds"] >= limit - 1 or is_behind(row["curve"], leader)
+
+    return kept("race", {"task": task, "runner": name, "seed": seed}, run, serves)
 
 
 def race(task: str, options: argparse.Namespace) -> None:
+    flags = ["--steps", "3e6"] if task in UNTUNED else []  # the default's settings do not depend on its budget
+
     def ours(seed: int) -> Row:
         return kept(
-            "race", {"task": task, "runner": "Canter", "seed": seed}, lambda: run_canter(task, seed, TASKS[task])
+            "race",
+            {"task": task, "runner": "Canter", "seed": seed},
+            lambda: run_canter(task, seed, TASKS[task], *flags),
         )
 
-    def theirs(name: str, seed: int, limit: float) -> Row:
-        return peer_result(
-            task, name, seed, limit, options.sample_factory if name == "Sample Factory" else options.peers
-        )
+    def theirs(name: str, seed: int, limit: float, leader: Row | None = None) -> Row:
+        python = options.sample_factory if name == "Sample Factory" else options.peers
+        return peer_result(task, name, seed, limit, python, leader)
 
     median = statistics.median(time_to_goal(ours(seed)) for seed in (SEEDS if task.endswith("-v4") else FEW_SEEDS))
     if "screen" not in options.stages or task.endswith("-v5") or median == math.inf:
@@ -115,7 +130,8 @@ def race(task: str, options: argparse.Namespace) -> None:
     limit, screened = options.patience * median, {}
     for name in rivals(task, 0):
         if name in (options.only or [name]):
-            screened[name] = theirs(name, FEW_SEEDS[0], min([limit, *map(time_to_goal, screened.values())]))
+            leader = min(screened.values(), key=standing, default=None)
+            screened[name] = theirs(name, FEW_SEEDS[0], min(limit, time_to_goal(leader) if leader else limit), leader)
     if "best" in options.stages and screened:
         for seed in FEW_SEEDS[1:]:
             theirs(min(screened, key=lambda name: standing(screened[name])), seed, limit)

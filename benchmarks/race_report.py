@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import matplotlib.pyplot as plt
 from common import GOALS, HERE, read
-from race import LEFT_RUNNING, QUALITY, TASKS, UNTUNED, Row, standing, time_to_goal
+from race import LEFT_RUNNING, QUALITY, TASKS, UNTUNED, Row, best_by, standing, time_to_goal
 
 RACED = [f"{name}-v4" for name in GOALS]
 
@@ -30,18 +30,16 @@ def ours(task: str) -> float:
 
 
 def cell(row: Row) -> str:
-    """Seconds to the goal or, for a run that was stopped, its limit and the return that it had."""
+    """Seconds to the goal or, for a run that was stopped, its seconds and the best return that it had."""
     if row["reached"]:
         return f"{row['seconds']:.0f}"
-    return f">{row.get('limit', row['seconds']):.0f} ({row['curve'][-1][2] if row['curve'] else 0:,})"
+    return f">{row['seconds']:.0f} ({best_by(row['curve'], math.inf):,})"
 
 
 def lead(task: str) -> tuple[float, bool]:
     """The best peer's median time over Canter's, and whether that is only a lower bound."""
     rows = next(iter(peers(task).values()))
-    least = statistics.median(row["seconds"] if row["reached"] else row["limit"] for row in rows)
-    if not rows[0]["reached"]:  # then any peer might have finished just after it was stopped
-        least = min(least, *(others[0]["limit"] for others in peers(task).values()))
+    least = statistics.median(row["seconds"] for row in rows)
     return least / ours(task), statistics.median(map(time_to_goal, rows)) > least
 
 
