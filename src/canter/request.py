@@ -12,6 +12,7 @@ from typing import Any
 
 from canter import presets
 from canter.agents import ALGORITHMS, agent_class, setting_names
+from canter.agents.defaults import SIZED_BY_ENVS
 from canter.core.errors import CanterError
 from canter.core.settings import PYTHON_OBJECT, build, convert, flatten, merge
 from canter.envs.lookup import find_env, stored_env
@@ -27,7 +28,6 @@ Assignments = Mapping[str, Any] | Sequence[str]
 log = logging.getLogger("canter")
 
 _LIMITS = ("stop_at_return", "enough_return", "max_seconds")
-_SIZED_BY_ENVS = ("rollout", "minibatch_size", "sequence_length")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,7 +138,7 @@ def resolve(request: Request, recorded: Mapping[str, Any] | None = None) -> Conf
         # Presets and defaults are tuned anew for each release, and a run keeps those that it began with.
         preset = {key: value for key, value in recorded.items() if key not in _LIMITS}
     if parent:  # its weights need its own settings, even those that it is too old to name
-        preset = preset | {"agent": {k: v for k, v in preset.get("agent", {}).items() if k in _SIZED_BY_ENVS}}
+        preset = preset | {"agent": {k: v for k, v in preset.get("agent", {}).items() if k in SIZED_BY_ENVS}}
     return build(Config, merge(_yielding_to(settings, merge({}, preset, parent)), settings))
 
 
@@ -167,7 +167,7 @@ def _parent_settings(path: Path, request: Request) -> tuple[Path, dict[str, Any]
             f"{path} was trained with {config['algo']}, so its weights cannot start {request.settings['algo']}."
         )
     agent = {
-        key: value for key, value in config["agent"].items() if key not in _SIZED_BY_ENVS and value != PYTHON_OBJECT
+        key: value for key, value in config["agent"].items() if key not in SIZED_BY_ENVS and value != PYTHON_OBJECT
     }
     network = request.network or flatten(request.settings).get("agent.network.custom")
     kept = {"algo": config["algo"], "schedule_steps": config.get("schedule_steps")}

@@ -7,10 +7,9 @@ import jax
 import numpy as np
 import optax
 import pytest
-from gymnasium import spaces
 from helpers import assert_same, make_agent, make_env, rollouts, saved, train
 from scipy import stats
-from toys import Guess, Strict, box
+from toys import Guess
 
 import canter
 from canter import CanterError
@@ -192,26 +191,3 @@ def test_fine_tuning_can_reset_the_std():
         train(
             Guess, env_kwargs={"discrete": False}, init_from="parent", out="other", agent={"network": {"hidden": [8]}}
         )
-
-
-IMAGE = spaces.Box(0, 255, (12, 12, 1), np.uint8)
-
-
-@pytest.mark.parametrize(
-    ("observations", "settings", "shared", "recomputes"),
-    [
-        (box(3), {}, False, True),
-        (IMAGE, {}, True, False),
-        (spaces.Dict(camera=IMAGE, joints=box(3)), {}, True, False),
-        (IMAGE, {"shared": False, "recompute_advantages": True}, False, True),
-        (IMAGE, {"network": {"convolution": "none"}}, False, True),
-        (IMAGE, {"critic_learning_rate": 1e-3}, False, False),
-        (IMAGE, {"critic_memory": "gru"}, False, False),
-        (IMAGE, {"joint_optimizer": True}, False, False),
-        (spaces.Dict(camera=IMAGE, critic=box(3)), {}, False, False),
-        (spaces.Dict(joints=box(3), critic=IMAGE), {}, False, True),
-    ],
-)
-def test_images_are_convolved_as_little_as_the_settings_allow(observations, settings, shared, recomputes):
-    agent, state = make_agent("ppo", make_env(lambda: Strict(observations, box(1, limit=1))), **settings)
-    assert (state.learner.training.model.critic.trunk is None, agent.recompute_advantages) == (shared, recomputes)

@@ -15,7 +15,7 @@ from canter.core.errors import CanterError
 from canter.core.settings import Between, Count, Fraction, NonNegative, Positive
 from canter.core.spaces import Spec
 from canter.core.types import Array
-from canter.nets.encoder import Normalizer, is_pixels
+from canter.nets.encoder import Normalizer
 from canter.nets.heads import ActionHead, Std, StdKind, ValueHead
 from canter.nets.memory import Memory
 from canter.nets.settings import MemoryKind, Network, Width
@@ -61,8 +61,8 @@ class OnPolicy(WithCritic):
     """The decay of the advantage's trace."""
     normalize_advantages: bool = True
     """Standardise the advantages of each rollout."""
-    recompute_advantages: bool | None = False
-    """Estimate advantages again after each epoch, with the updated critic. With null, unless the policy sees images."""
+    recompute_advantages: bool = False
+    """Estimate advantages again after each epoch, with the updated critic."""
     normalize_values: bool = False
     """Have the critic predict values standardised by their running moments."""
     value_coef: NonNegative = 1.0
@@ -97,9 +97,8 @@ class OnPolicy(WithCritic):
     """How often the adaptive schedule acts."""
     kl_since: Literal["update", "epoch"] = "update"
     """`epoch` steers by how far the policy has moved since it last passed over the same samples."""
-    shared: bool | None = None
-    """Give the actor and the critic one network and one optimiser. By default only where the policy sees images,
-    and the critic has no observations or settings of its own."""
+    shared: bool = False
+    """Give the actor and the critic one network and one optimiser."""
     critic_network: Network | None = None
     """The critic's network, if it differs from `network`."""
     joint_optimizer: bool = False
@@ -141,7 +140,7 @@ class OnPolicy(WithCritic):
 
     @property
     def has_one_optimizer(self) -> bool:
-        return bool(self.shared) or self.joint_optimizer
+        return self.shared or self.joint_optimizer
 
     def default_batch(self, slots: int) -> tuple[int, int]:
         """The rollout and the number of minibatches, unless they are set."""
@@ -177,18 +176,7 @@ class OnPolicy(WithCritic):
             raise CanterError(
                 "agent.action_bins needs finite action bounds. Bound the action space, or set it to null."
             )
-        agent = dataclasses.replace(agent, rollout=rollout, minibatch_size=minibatch, sequence_length=length)
-        return agent._sparing_convolutions(spec)
-
-    def _sparing_convolutions(self, spec: Spec) -> Self:
-        """With images an update's time goes to the encoder, so the open choices are those that run it least."""
-        leaves = self.actor_leaves(spec)
-        sees_images = any(is_pixels(leaf, self.network) for leaf in leaves)
-        own = [getattr(self, field.name) for field in dataclasses.fields(self) if field.name.startswith("critic_")]
-        apart = self.joint_optimizer or self.actor_value_coef is not None or self.critic_leaves(spec) != leaves
-        apart = apart or bool(spec.agents) or any(value not in (None, "all", "policy") for value in own)
-        choices = {"shared": sees_images and not apart, "recompute_advantages": not sees_images}
-        return dataclasses.replace(self, **{key: value for key, value in choices.items() if getattr(self, key) is None})
+        return dataclasses.replace(agent, rollout=rollout, minibatch_size=minibatch, sequence_length=length)
 
     def _trunk(self, spec: Spec, rng: np.random.Generator, critic: bool = False) -> Trunk:
         leaves, settings, kind, size = self.actor_leaves(spec), self.network, self.memory, self.memory_size

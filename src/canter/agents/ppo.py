@@ -23,7 +23,7 @@ class PPO(PolicyGradient):
 
     learning_rate: Positive = 2e-3
     epochs: Annotated[int, Between(1, 1000)] = 4
-    recompute_advantages: bool | None = None
+    recompute_advantages: bool = True
     optimizer: str | Callable[..., Any] = "soap"
     schedule: Literal["constant", "linear", "adaptive"] = "adaptive"
 

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from canter.agents import teams
+from canter.agents import defaults, teams
 from canter.agents.base import Agent
 from canter.core.agent import State
 from canter.core.errors import CanterError
@@ -125,6 +125,8 @@ def make_plan(config: Config, source: EnvSource, placement: Placement) -> Iterat
         env = EnvGroups(batches) if groups > 1 else batches[0]
         if batches[0].has_opponent and (groups > 1 or placement.mesh):
             raise CanterError("Self-play runs on one device, with one group of envs. Leave out devices and env_groups.")
+        if config.preset is None:
+            agent = defaults.suited(agent, config.agent, env.spec, num_envs)
         agent = teams.resolve(agent, env.spec, num_envs)
         _check_memory(agent, env.spec, num_envs)
         steps = config.budget(num_envs * agent.horizon, steps)

@@ -82,6 +82,7 @@ def ppo(params: Section, actors: int | None, has_end: bool) -> dict[str, Any]:
         "normalize_advantages": config.get("normalize_advantage", bool),
         "normalize_values": config.get("normalize_value", bool, False),
         "recompute_advantages": False,
+        "bounds_coef": 0.0,
         "shared": not separate,
         "joint_optimizer": separate,
         "max_grad_norm": _grad_norm(config, None),
