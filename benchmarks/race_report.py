@@ -53,13 +53,16 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def standings(tasks: Sequence[str]) -> None:
     def line(task: str) -> list[str]:
+        median = "missed" if ours(task) == math.inf else f"{ours(task):.0f}"
+        own = f"**{median}**: {', '.join(map(cell, by_runner(task)['Canter']))}"
+        if not peers(task):
+            return [f"{task}, {TASKS[task]:,}", own, "not run", ""]
         best, rows = next(iter(peers(task).items()))
-        own = f"**{ours(task):.0f}**: {', '.join(map(cell, by_runner(task)['Canter']))}"
         return [f"{task}, {TASKS[task]:,}", own, f"{best}: {', '.join(map(cell, rows))}", times(*lead(task))]
 
-    tasks = [task for task in tasks if peers(task)]
+    tasks = [task for task in tasks if "Canter" in by_runner(task)]
     table(["Task and return", "Canter: median, and each seed", "The best peer, by seed", "Lead"], map(line, tasks))
-    if tasks:
+    if tasks and all(map(peers, tasks)):
         ratios, bounds = zip(*map(lead, tasks), strict=True)
         print(f"Geometric mean: {times(statistics.geometric_mean(ratios), any(bounds))}\n")
 

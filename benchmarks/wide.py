@@ -27,7 +27,7 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "memory": ("Pusher-v5", {"agent.memory": "lstm"}),
     "Python env": ("MountainCarContinuous-v0", {}),
     "small images": (f"{HERE}/tasks.py:Catch", {}),
-    "large images": ("Breakout-v5", {}),
+    "large images": ("Breakout-v5", {"max_seconds": 50}),
     "3 agents": ("pettingzoo/mpe/simple_spread-v4", {"preset": "none"}),
     "sac, 1 env": ("Pusher-v5", {"algo": "sac", "num_envs": 1}),
     "sac, large observations": ("HumanoidStandup-v5", {"algo": "sac"}),
@@ -65,7 +65,7 @@ def after_training(run: Path) -> dict[str, list[float]]:
 def measure(name: str) -> dict[str, Any]:
     env, settings = CASES[name]
     limit = canter.check(env, set=settings)["steps_per_second"]
-    settings = settings | {"max_seconds": SECONDS, "log_every": 1000, "evaluation.episodes": 0}
+    settings = {"max_seconds": SECONDS, "log_every": 1000, "evaluation.episodes": 0} | settings
     arguments = [env, "--set", *(f"{key}={value}" for key, value in settings.items())]
     run = train_in_process(arguments, inspect=after_training if name in FINISHED else lambda _: {})
     rows = [(row["env_steps"], row["seconds"]) for row in run["metrics"] if "gradient_norm" in row]
