@@ -97,6 +97,7 @@ def like_rl_games(settings: dict[str, Any]) -> dict[str, Any]:
         "max_grad_norm": 1,
         "epochs": 5,
         "initial_std": 1,
+        "entropy_coef": 0,
     }
     return {"num_envs": settings["num_envs"], "agent": agent}
 
