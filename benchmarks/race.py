@@ -94,14 +94,16 @@ def peer_result(task: str, name: str, seed: int, limit: float, python: str, lead
 
     def run() -> Row:
         speeds = kept("race_threads", {"task": task, "runner": name}, probe)["steps_per_second"] if calls[1:] else [0]
-        reached = False
+        call, reached = calls[speeds.index(max(speeds))], False
+        if name == "rl_games":  # fills PyTorch's compilation cache, which takes most of a minute on a new machine
+            watch(python, call, 180, lambda *_: True)
 
         def enough(curve: Curve, is_full: bool) -> bool:
             nonlocal reached
             reached = is_full and curve[-1][2] >= goal
             return reached or is_behind(curve, leader)
 
-        curve, seconds = watch(python, calls[speeds.index(max(speeds))], limit, enough)
+        curve, seconds = watch(python, call, limit, enough)
         return {"seconds": seconds, "reached": reached, "curve": curve}
 
     def serves(row: Row) -> bool:
@@ -124,7 +126,7 @@ def race(task: str, options: argparse.Namespace) -> None:
         python = options.sample_factory if name == "Sample Factory" else options.peers
         return peer_result(task, name, seed, limit, python, leader)
 
-    median = statistics.median(time_to_goal(ours(seed)) for seed in (SEEDS if task.endswith("-v4") else FEW_SEEDS))
+    median = statistics.median(time_to_goal(ours(seed)) for seed in (FEW_SEEDS if task in UNTUNED else SEEDS))
     if "screen" not in options.stages or task.endswith("-v5") or median == math.inf:
         return
     limit, screened = options.patience * median, {}

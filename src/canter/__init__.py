@@ -6,7 +6,7 @@ Names are imported when first used, so that the command starts quickly.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "CanterError",
     "JaxEnv",

@@ -1,4 +1,21 @@
-# SAC reaches 4,000 in half the time, but keeps to a gait that earns less than 5,000. PPO goes on speeding up.
+# SAC reaches 4,000 sooner, but keeps to a gait that earns less than 5,000. PPO goes on speeding up.
+ppo:
+  steps: 2e6
+  schedule_steps: 6e5
+  num_envs: 16
+  agent:
+    network: {hidden: [128, 128]}
+    optimizer: soap
+    optimizer_kwargs: {one_sided: true, refresh_every: 20}
+    gamma: 0.985
+    final_gamma: 0.995
+    gae_lambda: 0.9
+    target_kl: 0.06
+    final_target_kl: 0.03
+    entropy_coef: 0.002
+    bounds_coef: 0.01
+    initial_std: 0.6
+    reward_shift: -0.7
 sac:
   steps: 1e6
   schedule_steps: 2.5e5
@@ -22,20 +39,3 @@ sac:
     final_step_cost: 1.5
     pessimism: 0.8
     network: {hidden: [128, 128]}
-ppo:
-  steps: 2e6
-  schedule_steps: 6e5
-  num_envs: 16
-  agent:
-    network: {hidden: [128, 128]}
-    optimizer: soap
-    optimizer_kwargs: {one_sided: true, refresh_every: 20}
-    gamma: 0.985
-    final_gamma: 0.995
-    gae_lambda: 0.9
-    target_kl: 0.06
-    final_target_kl: 0.03
-    entropy_coef: 0.002
-    bounds_coef: 0.01
-    initial_std: 0.6
-    reward_shift: -0.7
