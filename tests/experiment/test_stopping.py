@@ -1,21 +1,22 @@
 """A run that meets `stop_at_return` ends on a policy that bears it out, if a little overtime finds one."""
 
 import itertools
+import statistics
 
 import pytest
 from helpers import status, stop_after, train
 from toys import Counter
 
 import canter
-from canter.experiment.evaluation import PeriodicEvaluation
+from canter.experiment.evaluation import Evaluator, PeriodicEvaluation
 
 # Every episode pays 1 + 2 + 3 + 4 + 5, so the goal is met as soon as the window is full.
 GOAL, ROLLOUT = 15, 8
 
 
-def run(monkeypatch, scores, steps=4000, **settings):
+def run(monkeypatch, scores, steps=4000, error=0, **settings):
     """Evaluations give `scores` in turn, and then the last of them."""
-    monkeypatch.setattr(PeriodicEvaluation, "score", lambda *_: scores.pop(0) if scores[1:] else scores[0])
+    monkeypatch.setattr(PeriodicEvaluation, "score", lambda *_: (scores.pop(0) if scores[1:] else scores[0], error))
     defaults = {"stop_at_return": GOAL, "env_kwargs": {"length": 5}, "evaluation": {"budget": 0}, "log_every": 1}
     return train(Counter, steps=steps, agent={"rollout": 2, "minibatch_size": 8}, **defaults | settings)
 
@@ -32,6 +33,22 @@ def test_a_poor_policy_gets_bounded_overtime(monkeypatch, scores, evaluations):
     assert (looks[0], len(looks), looks[-1]) == (met, evaluations, result.metrics[-1]["env_steps"])
     assert all(0 <= later - earlier - met / 20 < ROLLOUT for earlier, later in itertools.pairwise(looks))
     assert (result.reason, result.missed_return) == ("stop_at_return", False)
+
+
+@pytest.mark.parametrize(("error", "evaluations"), [(1.7, 1), (1.8, 5)])
+def test_a_good_mean_of_scattered_returns_is_not_trusted(monkeypatch, error, evaluations):
+    assert len(evaluated(run(monkeypatch, [16], error=error))) == evaluations
+
+
+@pytest.mark.parametrize("episodes", [1, 10])
+def test_the_error_is_that_of_the_evaluations_mean(monkeypatch, episodes):
+    played, play = [], Evaluator.__call__
+    monkeypatch.setattr(Evaluator, "__call__", lambda *given: played.append(play(*given)) or played[-1])
+    row = train("CartPole-v1", steps=100, evaluation={"episodes": episodes}).metrics[-1]
+    returns = played[-1].totals["episode_return"]
+    expected = statistics.stdev(returns) / episodes**0.5 if episodes > 1 else 0
+    assert (row["eval_return"], row["eval_error"]) == pytest.approx((statistics.mean(returns), expected))
+    assert expected or episodes == 1
 
 
 def test_enough_return_stops_at_once(monkeypatch):

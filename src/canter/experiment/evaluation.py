@@ -1,5 +1,6 @@
 """Plays whole episodes with a policy that does not learn."""
 
+import math
 import time
 from typing import Any, NamedTuple
 
@@ -118,15 +119,16 @@ class PeriodicEvaluation:
             cost = compiling + per_step * (settings.max_steps or runner.env.spec.time_limit or DEFAULT_CAP)
         return settings.every is None and self.spent + 2 * cost <= settings.budget * seconds
 
-    def score(self, policy: Policy) -> float:
+    def score(self, policy: Policy) -> tuple[float, float]:
+        """The mean return, and its standard error."""
         began, settings = time.perf_counter(), self._settings
         if self._evaluator is None:
             env = self._source.make(min(settings.episodes, MOST_ENVS), self._resources)
             self._evaluator = Evaluator(env, policy, self._runner.seed, settings.max_steps)
-        score = self._evaluator(policy, settings.episodes).summary()["mean_return"]
+        summary = self._evaluator(policy, settings.episodes).summary()
         self._last_cost = time.perf_counter() - began
         self.spent += self._last_cost
-        return score
+        return summary["mean_return"], summary["std_return"] / math.sqrt(max(1, settings.episodes - 1))
 
     def close(self) -> None:
         if self._evaluator:

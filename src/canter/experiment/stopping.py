@@ -42,11 +42,14 @@ class Stopping:
             return "steps"
         return "max_seconds" if seconds >= (self._config.max_seconds or math.inf) else None
 
-    def review(self, steps: int, seconds: float, score: float | None) -> str | None:
-        """The reason again, now that the policy which met `stop_at_return` has been evaluated."""
+    def review(self, steps: int, seconds: float, row: Mapping[str, Any]) -> str | None:
+        """The reason again, now that the policy which met `stop_at_return` has been evaluated.
+
+        The mean is discounted by its standard error, as a policy that often falls can be lucky in a few episodes.
+        """
         goal, met = self._config.stop_at_return, self.overtime["met"] if self.overtime else steps
         assert goal is not None
-        is_poor = score is not None and score < goal - MARGIN * abs(goal)
+        is_poor = "eval_return" in row and row["eval_return"] - row["eval_error"] < goal - MARGIN * abs(goal)
         goes_on = is_poor and steps < (1 + MOST_OVERTIME) * met and not self._limit(steps, seconds)
         self.overtime = {"goal": goal, "met": met, "until": steps + goes_on * math.ceil(RETRY_AFTER * met)}
         return None if goes_on else "stop_at_return"

@@ -98,7 +98,7 @@ class Training:
             record, weights = checkpoints.first_intact(bests, lambda best: (best.record, best.arrays("policy")))
             self._best = record["eval_return"]
             if self.plan.changes(record) and self.evaluation.enabled:  # its score was earned on another task
-                self._best = self.evaluation.score(from_named(self.runner.policy, weights))
+                self._best, _ = self.evaluation.score(from_named(self.runner.policy, weights))
 
     def _accept(self, record: Mapping[str, Any], force: bool) -> None:
         if changes := "; ".join(self.plan.changes(record)):
@@ -160,7 +160,7 @@ class Training:
             row = self._row()
             self._evaluate(row, evaluates or self.evaluation.affordable(self.seconds / self._peers))
             if self.reason == "stop_at_return":
-                self.reason = self._stopping.review(steps, self.seconds, row.get("eval_return"))
+                self.reason = self._stopping.review(steps, self.seconds, row)
             answers = [callback(row, TrainedPolicy(self.runner.policy, self._actors)) for callback in callbacks]
             if not self.reason and any(answer is not None and not answer for answer in answers):
                 self.reason = self._stopping.cut_short(steps)
@@ -196,7 +196,8 @@ class Training:
     def _evaluate(self, row: dict[str, Any], wanted: bool) -> None:
         if wanted and self.evaluation.enabled:
             self.runner.check_weights()
-            score = row["eval_return"] = self.evaluation.score(self.runner.policy)
+            score, error = self.evaluation.score(self.runner.policy)
+            row |= {"eval_return": score, "eval_error": error}
             if score >= self._best:
                 self._best = score
                 self._save(BEST, self.runner.env_steps, eval_return=score)
