@@ -19,14 +19,18 @@ def by_runner(task: str) -> dict[str, list[Row]]:
     return found
 
 
+def median_time(rows: list[Row]) -> float:
+    return statistics.median(map(time_to_goal, rows))
+
+
 def peers(task: str) -> dict[str, list[Row]]:
-    """The best in the screening comes first."""
+    """The best comes first: by its median time or, where that is not known, by the screening."""
     found = [(name, rows) for name, rows in by_runner(task).items() if not name.startswith("Canter")]
-    return dict(sorted(found, key=lambda pair: standing(pair[1][0])))
+    return dict(sorted(found, key=lambda pair: (median_time(pair[1]), standing(pair[1][0]))))
 
 
 def ours(task: str) -> float:
-    return statistics.median(map(time_to_goal, by_runner(task)["Canter"]))
+    return median_time(by_runner(task)["Canter"])
 
 
 def cell(row: Row) -> str:
@@ -40,7 +44,7 @@ def lead(task: str) -> tuple[float, bool]:
     """The best peer's median time over Canter's, and whether that is only a lower bound."""
     rows = next(iter(peers(task).values()))
     least = statistics.median(row["seconds"] for row in rows)
-    return least / ours(task), statistics.median(map(time_to_goal, rows)) > least
+    return least / ours(task), median_time(rows) > least
 
 
 def times(ratio: float, is_bound: bool) -> str:
