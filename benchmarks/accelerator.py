@@ -1,15 +1,18 @@
-"""The GPU benchmarks: Brax Ant beside its simulator and rl_games, and two more tasks that must learn.
+"""The GPU benchmarks: Brax Ant beside its simulator and rl_games, tasks that must learn, and host simulators.
 
-    pip install ".[cuda,brax,playground]" rl-games==1.6.5
-    python benchmarks/accelerator.py
+    pip install ".[cuda,atari,brax,playground]" rl-games==1.6.5
+    python benchmarks/accelerator.py [PART ...]
 
-`--trial` runs every part at a tiny size and records nothing, to check the script on a CPU.
+`--trial` runs the parts at a tiny size and records nothing, to check the script on a CPU.
 """
 
 import argparse
+import functools
 import os
 import sys
 import time
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from common import (
@@ -25,6 +28,9 @@ from common import (
 )
 
 ANT, GOAL = "brax/ant", 7000
+TINY = ["--num-envs", "16", "--steps", "512", "--set", "agent.minibatch_size=64", "evaluation.episodes=0"]
+
+Rows = Iterator[dict[str, Any]]
 
 
 def simulator_speed(envs: int) -> float:
@@ -48,17 +54,7 @@ def simulator_speed(envs: int) -> float:
     return len(actions) * envs / min(times)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--trial", action="store_true")
-    trial = parser.parse_args().trial
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    import jax
-
-    if not trial and jax.default_backend() == "cpu":
-        parser.error("JAX sees no accelerator")
-    setting = machine("brax", "rl-games") | {"device": jax.devices()[0].device_kind}
-    keep = print if trial else lambda row: record("accelerator", row | setting, ("case",))
+def beside_rl_games(trial: bool) -> Rows:
     envs, epochs = (16, 12) if trial else (4096, 1000)
     settings = RL_GAMES | {
         "num_envs": envs,
@@ -67,27 +63,49 @@ def main() -> None:
         "learning_rate": 3e-4,
         "bounds_coef": 1e-4,
     }
-
     theirs = peer(sys.executable, "rl_games_ppo", ANT, settings, epochs, os.cpu_count(), False)
+    seconds = next((seconds for _, seconds, score in theirs if score >= GOAL), None)
+    best = round(max(score for *_, score in theirs))
+    yield {"case": f"rl_games to {GOAL}", "seconds": seconds, "ended_after": theirs[-1][1], "best_return": best}
     ours = canter_speed(ANT, 8 * envs * epochs, like_rl_games(settings))
-    keep(compare("Ant at rl_games' settings", ours, simulator=simulator_speed(envs), rl_games=sustained_speed(theirs)))
-    rl_games_seconds = next((seconds for _, seconds, score in theirs if score >= GOAL), None)
-    keep({"case": f"rl_games to {GOAL}", "seconds": rl_games_seconds, "gave_up_after": theirs[-1][1]})
+    yield compare("Ant at rl_games' settings", ours, simulator=simulator_speed(envs), rl_games=sustained_speed(theirs))
 
-    tiny = ["--num-envs", "16", "--steps", "512", "--set", "agent.minibatch_size=64", "evaluation.episodes=0"]
-    for task, goal in [(ANT, GOAL), ("brax/humanoid", 5000), ("playground/CheetahRun", 700)][: 1 if trial else None]:
-        run = train_in_process(
-            [task, "--preset", "accelerator", "--stop-at-return", str(goal), *(tiny if trial else [])]
-        )
-        last = run["metrics"][-1]
-        keep(
-            {
-                "case": f"{task} to {goal}",
-                "reached": run["status"] == 0,
-                "seconds": run["seconds"],
-                "env_steps": last["env_steps"],
-            }
-        )
+
+def to_goal(task: str, preset: str, goal: int, trial: bool) -> Rows:
+    run = train_in_process([task, "--preset", preset, "--stop-at-return", str(goal), *(TINY if trial else [])])
+    last = run["metrics"][-1]
+    yield {
+        "case": f"{task} to {goal}",
+        "reached": run["status"] == 0,
+        **{name: run[name] for name in ("seconds", "first_update")},
+        **{name: last.get(name) for name in ("env_steps", "episode_return", "eval_return")},
+    }
+
+
+PARTS = {
+    "rl_games": beside_rl_games,
+    "ant": functools.partial(to_goal, ANT, "accelerator", GOAL),
+    "humanoid": functools.partial(to_goal, "brax/humanoid", "accelerator", 5000),
+    "cheetah": functools.partial(to_goal, "playground/CheetahRun", "accelerator", 700),
+    "pong": functools.partial(to_goal, "ALE/Pong-v5", "Atari", 18),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--trial", action="store_true")
+    options = parser.parse_args()
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    import jax
+
+    if not options.trial and jax.default_backend() == "cpu":
+        parser.error("JAX sees no accelerator")
+    setting = machine("brax", "rl-games") | {"device": jax.devices()[0].device_kind}
+    keep = print if options.trial else lambda row: record("accelerator", row | setting, ("case",))
+    for part in options.parts:
+        for row in PARTS[part](options.trial):
+            keep(row)
 
 
 if __name__ == "__main__":
