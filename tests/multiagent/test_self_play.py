@@ -74,9 +74,10 @@ def test_each_slot_plays_its_own_member_and_ratings_follow_elo():
 def test_self_play_learns_resumes_with_its_pool_and_beats_its_younger_self(capsys):
     settings = {"steps": 30_000, "num_envs": 16, "self_play": {"pool_size": 3, "games": 100}}
     settings["agent"] = {"minibatch_size": 128, "network": {"hidden": [64]}, "entropy_coef": 0.02}
-    whole = train("pgx/tic_tac_toe", out="whole", **settings)
+    whole = canter.train("pgx/tic_tac_toe", out="whole", quiet=True, **settings)
+    first_promotion = next(row["env_steps"] for row in whole.metrics if row["promotions"])
     with pytest.raises(KeyboardInterrupt):
-        train("pgx/tic_tac_toe", callbacks=stop_after(3000), **settings)
+        canter.train("pgx/tic_tac_toe", out="run", quiet=True, callbacks=stop_after(first_promotion), **settings)
     young = canter.eval("whole", opponent="run", episodes=200)
     assert saved("run", "runner")["league/promotions"] > 0
     resumed = canter.resume("run", quiet=True)
@@ -87,7 +88,7 @@ def test_self_play_learns_resumes_with_its_pool_and_beats_its_younger_self(capsy
     assert young["win_rate"] > 2 * young["loss_rate"]
     assert young["win_rate"] == pytest.approx((young["win_rate_first_seat"] + young["win_rate_second_seat"]) / 2)
     assert cli.main(["eval", "whole", "--episodes", "200", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["win_rate"] > 0.55  # a random player wins 44% against another
+    assert json.loads(capsys.readouterr().out)["win_rate"] > 0.75  # a random player wins 44% against another
 
 
 def test_a_python_game_of_simultaneous_moves_promotes_on_a_schedule_and_resumes():

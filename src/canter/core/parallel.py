@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import equinox.internal
 import jax
@@ -11,8 +10,6 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from canter.core.types import Array
-
-Tree = TypeVar("Tree")
 
 AXIS = "devices"
 _mesh: contextvars.ContextVar[Mesh | None] = contextvars.ContextVar("mesh", default=None)
@@ -27,7 +24,7 @@ def spreading_over(mesh: Mesh | None) -> Iterator[None]:
         _mesh.reset(token)
 
 
-def spread(batch: Tree, axis: int = 0) -> Tree:
+def spread[Tree](batch: Tree, axis: int = 0) -> Tree:
     """Shares out the work on `batch` along `axis`.
 
     No value changes: the compiler makes every mean and gradient global.
@@ -37,7 +34,7 @@ def spread(batch: Tree, axis: int = 0) -> Tree:
     return jax.lax.with_sharding_constraint(batch, NamedSharding(mesh, PartitionSpec(*[None] * axis, AXIS)))
 
 
-def when(due: Array, change: Callable[[Tree], Tree], state: Tree) -> Tree:
+def when[Tree](due: Array, change: Callable[[Tree], Tree], state: Tree) -> Tree:
     """`change(state)` if it is `due`. Under `vmap` a plain `cond` would do the work every time."""
 
     def apply() -> Tree:

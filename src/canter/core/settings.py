@@ -10,11 +10,9 @@ import reprlib
 import types
 import typing
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from canter.core.errors import CanterError, suggestion
-
-Settings = TypeVar("Settings")
 
 PYTHON_OBJECT = "<python object>"
 """Stands in a saved config for a value that only the caller's code can supply."""
@@ -44,7 +42,7 @@ NonNegative = Annotated[float, Between(0)]
 Fraction = Annotated[float, Between(0, 1)]
 
 
-def build(kind: type[Settings], data: Any, where: str = "", base: Settings | None = None) -> Settings:
+def build[Settings](kind: type[Settings], data: Any, where: str = "", base: Settings | None = None) -> Settings:
     """An instance of `kind` with `data` laid over `base`, or over the defaults.
 
     `where` is the dotted prefix that error messages put before each key.

@@ -1,15 +1,13 @@
 """Pytrees as arrays named by their paths, which is how checkpoints hold them."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from canter.core.errors import CanterError
 from canter.core.types import Arrays
-
-Tree = TypeVar("Tree")
 
 
 def _name(path: Any) -> str:
@@ -25,7 +23,9 @@ def names(tree: Any) -> list[str]:
     return [_name(path) for path, _ in jax.tree.leaves_with_path(tree)]
 
 
-def from_named(like: Tree, arrays: Mapping[str, Any], *, only: tuple[str, ...] = ("",), exact: bool = True) -> Tree:
+def from_named[Tree](
+    like: Tree, arrays: Mapping[str, Any], *, only: tuple[str, ...] = ("",), exact: bool = True
+) -> Tree:
     """`like` with the leaves whose names start with one of `only` replaced from `arrays`, which must fit
     exactly if `exact`."""
 

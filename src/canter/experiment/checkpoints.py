@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import safetensors.numpy
 
@@ -20,7 +20,6 @@ RECORD, REPLAY = "checkpoint.json", "replay"
 LATEST, BEST, MILESTONE = "step", "best", "milestone"
 """The kinds of checkpoint, which start their folders' names. Only the first holds all that resuming needs."""
 
-Result = TypeVar("Result")
 log = logging.getLogger("canter")
 
 
@@ -99,7 +98,7 @@ class Checkpoint:
         return read_arrays(self.path / f"{part}.safetensors", self.record["files"].get(part))
 
 
-def first_intact(candidates: list[Path], read: Callable[[Checkpoint], Result]) -> Result:
+def first_intact[Result](candidates: list[Path], read: Callable[[Checkpoint], Result]) -> Result:
     """What `read` gives for the first checkpoint that is not damaged. Says so if that is not the first."""
     damage = []
     for path in candidates:

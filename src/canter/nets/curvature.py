@@ -1,15 +1,13 @@
 """Measures, for K-FAC, the covariances of every dense layer's inputs and output gradients."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from canter.core.types import Array
 from canter.nets.layers import Linear
-
-Model = TypeVar("Model")
 
 
 @jax.custom_vjp
@@ -35,7 +33,7 @@ class _Tapped(Linear):
         return _tap(super().__call__(x), x, self.sums)
 
 
-def measure_curvature(surprise: Callable[[Model], Array], model: Model, samples: Array) -> Model:
+def measure_curvature[Model](surprise: Callable[[Model], Array], model: Model, samples: Array) -> Model:
     """`model` with, in each dense layer, the two Kronecker factors of its Fisher matrix as its weight and its bias.
 
     `surprise` sums the negative log-likelihood of `samples` draws from the model itself. A convolution is a dense layer

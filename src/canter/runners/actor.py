@@ -53,7 +53,7 @@ class Actor:
 def acting_devices() -> list[Any]:
     """The default device and, if that is an accelerator, the CPU too."""
     default = jax.local_devices()[0]
-    has_cpu = "cpu" in (jax.config.jax_platforms or "cpu")  # type: ignore[attr-defined]
+    has_cpu = "cpu" in (jax.config.values["jax_platforms"] or "cpu")
     return [default, jax.local_devices(backend="cpu")[0]] if default.platform != "cpu" and has_cpu else [default]
 
 

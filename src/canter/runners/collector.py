@@ -122,7 +122,7 @@ def check_rows(rows: Step, spec: Spec, steps_taken: int, first_slot: int) -> Non
     faults = []
     for name, bad, value, used in fields:
         if bad.any() and len(places := np.argwhere(bad.reshape(*used.shape, -1) & used[..., None])):
-            row, slot, element = places[0]
+            row, slot, element = places[0].tolist()
             place = f"in {spec.place(first_slot + slot)} at step {steps_taken + row}"
             faults.append((row, f"The env gave the {name} {value[row, slot].flat[element]} {place}"))
     if faults:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,8 +12,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from canter.core.errors import CanterError
 from canter.core.parallel import AXIS, spreading_over
 from canter.core.types import Array
-
-Tree = TypeVar("Tree")
 
 
 def join_cluster(coordinator: str, processes: int, process_id: int) -> None:
@@ -88,7 +86,7 @@ class Placement:
         fewer_copies = {"xla_cpu_copy_insertion_use_region_analysis": True}
         return jax.jit(placed, donate_argnums=donated, out_shardings=outputs, compiler_options=fewer_copies)
 
-    def join(self, tree: Tree, axis: int) -> Tree:
+    def join[Tree](self, tree: Tree, axis: int) -> Tree:
         """The arrays of every process, joined along `axis`."""
         if self.processes == 1:
             return tree
@@ -98,7 +96,7 @@ class Placement:
         """Every process's numbers, as `[processes, len(numbers)]`, in full precision."""
         return self.join(np.array([numbers], np.float64).view(np.uint32), 0).view(np.float64)
 
-    def broadcast(self, tree: Tree) -> Tree:
+    def broadcast[Tree](self, tree: Tree) -> Tree:
         """The first process's arrays."""
         shared = multihost_utils.broadcast_one_to_all(tree)
         return jax.tree.map(lambda new, old: np.asarray(new, old.dtype), shared, tree)
