@@ -1,6 +1,6 @@
 """The GPU benchmarks: Brax Ant beside its simulator and rl_games, tasks that must learn, and host simulators.
 
-    pip install ".[cuda,atari,brax,playground]" rl-games==1.6.5
+    pip install ".[cuda,atari,brax,playground]" rl-games==1.6.5 "torch<2.16"
     python benchmarks/accelerator.py [PART ...]
 
 `--trial` runs the parts at a tiny size and records nothing, to check the script on a CPU.

@@ -1,6 +1,7 @@
 """Times Canter beside its peers. Run it on a quiet machine; the ratios within one run are what counts.
 
-    python -m venv peers && peers/bin/pip install envpool rl-games==1.6.5 stable-baselines3 sbx-rl "gymnasium[mujoco]"
+    python -m venv peers
+    peers/bin/pip install envpool rl-games==1.6.5 "torch<2.16" stable-baselines3 sbx-rl "gymnasium[mujoco]"
     python benchmarks/speed.py --peers peers/bin/python NAME ...
 
 Each peer is tried with several thread settings, and its best counts.
