@@ -80,15 +80,23 @@ def screening() -> None:
     )
 
 
+def median_steps(rows: list[Row]) -> float:
+    return statistics.median(row["curve"][-1][0] if row["reached"] else math.inf for row in rows)
+
+
 def checks() -> None:
     def line(name: str) -> list[str]:
         task, v5 = by_runner(f"{name}-v4"), by_runner(f"{name}-v5").get("Canter")
         least = min(row["in_gymnasium"] for row in task["Canter"])
-        newer = f"{', '.join(map(cell, v5))}: {ours(f'{name}-v5') / ours(f'{name}-v4'):.2f}x" if v5 else "not run"
+        newer = ["not run", ""]
+        if v5:
+            ratios = [f"{median(v5) / median(task['Canter']):.2f}x" for median in (median_time, median_steps)]
+            newer = [", ".join(map(cell, v5)), ", ".join(ratios)]
         left = cell(task[LEFT_RUNNING][0]) if LEFT_RUNNING in task else "not run"
-        return [name, f"{least:,} ({least / GOALS[name]:.0%})", newer, f"{QUALITY[name]:,}: {left}"]
+        return [name, f"{least:,} ({least / GOALS[name]:.0%})", *newer, f"{QUALITY[name]:,}: {left}"]
 
-    table(["Task", "The worst final policy in Gymnasium", "On v5, and against v4", "Left running"], map(line, GOALS))
+    head = ["Task", "The worst final policy in Gymnasium", "On v5", "Against v4: seconds, steps", "Left running"]
+    table(head, map(line, GOALS))
 
 
 def draw() -> None:
