@@ -45,6 +45,7 @@ _MODEL = {
     "consistency_coef": 1,
     "optimizer": "adam",
     "updates_per_step": 0.25,
+    "final_learning_rate": 1e-4,  # at a constant rate the losses spike now and then, and a run can end in a spike
 }
 SMALL = {
     "ppo": _PPO,
