@@ -7,6 +7,7 @@ from there. Delete a row to have it measured again. `race_report.py` prints the 
 """
 
 import argparse
+import itertools
 import math
 import os
 import statistics
@@ -71,7 +72,9 @@ def time_to_goal(row: Row) -> float:
 
 
 def best_by(curve: Curve, seconds: float) -> float:
-    return max((score for _, when, score in curve if when <= seconds), default=-math.inf)
+    """Leaves out the zeros that a curve has until its first episode ends."""
+    scored = itertools.dropwhile(lambda point: point[2] == 0, curve)
+    return max((score for _, when, score in scored if when <= seconds), default=-math.inf)
 
 
 def standing(row: Row) -> tuple[float, float]:
