@@ -51,6 +51,21 @@ def test_the_error_is_that_of_the_evaluations_mean(monkeypatch, episodes):
     assert expected or episodes == 1
 
 
+def test_only_the_evaluation_that_can_end_the_run_plays_more_episodes(monkeypatch):
+    played, play = [], Evaluator.__call__
+    monkeypatch.setattr(Evaluator, "__call__", lambda *given: played.append(play(*given)) or played[-1])
+    settings = {"stop_at_return": 1, "evaluation": {"episodes": 4, "every": 1000}}
+    row = train("CartPole-v1", steps=5000, agent={"learning_rate": 1e-6, "schedule": "constant"}, **settings).metrics[
+        -1
+    ]
+    *earlier, last = (scores.totals["episode_return"] for scores in played)
+    assert ({len(returns) for returns in earlier}, len(last)) == ({4}, 12)
+    assert last[:4] != last[4:8]
+    assert (row["eval_return"], row["eval_error"]) == pytest.approx(
+        (statistics.mean(last), statistics.stdev(last) / 12**0.5)
+    )
+
+
 def test_enough_return_stops_at_once(monkeypatch):
     assert len(evaluated(run(monkeypatch, [0], stop_at_return=None, enough_return=GOAL))) == 1
 

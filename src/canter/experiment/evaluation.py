@@ -119,16 +119,17 @@ class PeriodicEvaluation:
             cost = compiling + per_step * (settings.max_steps or runner.env.spec.time_limit or DEFAULT_CAP)
         return settings.every is None and self.spent + 2 * cost <= settings.budget * seconds
 
-    def score(self, policy: Policy) -> tuple[float, float]:
-        """The mean return, and its standard error."""
+    def score(self, policy: Policy, rounds: int = 1) -> tuple[float, float]:
+        """The mean return of `rounds` times the usual episodes, and its standard error."""
         began, settings = time.perf_counter(), self._settings
+        episodes = rounds * settings.episodes
         if self._evaluator is None:
             env = self._source.make(min(settings.episodes, MOST_ENVS), self._resources)
             self._evaluator = Evaluator(env, policy, self._runner.seed, settings.max_steps)
-        summary = self._evaluator(policy, settings.episodes).summary()
-        self._last_cost = time.perf_counter() - began
-        self.spent += self._last_cost
-        return summary["mean_return"], summary["std_return"] / math.sqrt(max(1, settings.episodes - 1))
+        summary = self._evaluator(policy, episodes).summary()
+        cost = time.perf_counter() - began
+        self.spent, self._last_cost = self.spent + cost, cost / rounds
+        return summary["mean_return"], summary["std_return"] / math.sqrt(max(1, episodes - 1))
 
     def close(self) -> None:
         if self._evaluator:

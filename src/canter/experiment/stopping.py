@@ -11,6 +11,11 @@ MARGIN = 0.05
 """How far, as a share of `stop_at_return`, the last policy's evaluation may fall short of it."""
 RETRY_AFTER, MOST_OVERTIME = 0.05, 0.2
 """As shares of the steps that it took to meet `stop_at_return`."""
+DECIDING_ROUNDS = 3
+"""An evaluation that can end such a run plays this many times the usual episodes.
+
+A policy that falls in one episode of five gets through ten without a fall 11% of the time, and thirty 0.1%.
+"""
 
 
 class Stopping:

@@ -20,7 +20,7 @@ from canter.experiment.plan import Plan
 from canter.experiment.policy import TrainedPolicy
 from canter.experiment.saver import Saver
 from canter.experiment.signals import StopRequest
-from canter.experiment.stopping import Stopping
+from canter.experiment.stopping import DECIDING_ROUNDS, Stopping
 from canter.runners.base import Runner
 from canter.runners.episodes import RETURN
 
@@ -196,7 +196,8 @@ class Training:
     def _evaluate(self, row: dict[str, Any], wanted: bool) -> None:
         if wanted and self.evaluation.enabled:
             self.runner.check_weights()
-            score, error = self.evaluation.score(self.runner.policy)
+            rounds = DECIDING_ROUNDS if self.reason == "stop_at_return" else 1
+            score, error = self.evaluation.score(self.runner.policy, rounds)
             row |= {"eval_return": score, "eval_error": error}
             if score >= self._best:
                 self._best = score
