@@ -158,7 +158,7 @@ def test_an_id_is_stored_only_if_it_rebuilds_the_env():
 
 def test_two_latest_the_best_and_the_milestones_are_kept(monkeypatch):
     scores, policies = iter([1, 5, 2, 3, 4, 6]), []
-    monkeypatch.setattr(PeriodicEvaluation, "score", lambda _, policy: policies.append(policy) or (next(scores), 0))
+    monkeypatch.setattr(PeriodicEvaluation, "score", lambda _, policy, __: policies.append(policy) or (next(scores), 0))
     settings = {"checkpoint": OFTEN | {"milestones": [200, 300]}, "evaluation": {"every": 250}}
     with pytest.raises(KeyboardInterrupt):
         train(Slider, steps=1000, callbacks=stop_after(800), **settings)
