@@ -116,7 +116,7 @@ def peer_result(task: str, name: str, seed: int, limit: float, python: str, lead
 
 
 def race(task: str, options: argparse.Namespace) -> None:
-    flags = ["--steps", "3e6"] if task in UNTUNED else []  # the default's settings do not depend on its budget
+    flags = ["--steps", "1e7"] if task in UNTUNED else []  # the default's settings do not depend on its budget
 
     def ours(seed: int) -> Row:
         return kept(
@@ -129,9 +129,10 @@ def race(task: str, options: argparse.Namespace) -> None:
         python = options.sample_factory if name == "Sample Factory" else options.peers
         return peer_result(task, name, seed, limit, python, leader)
 
-    median = statistics.median(time_to_goal(ours(seed)) for seed in (FEW_SEEDS if task in UNTUNED else SEEDS))
-    if "screen" not in options.stages or task.endswith("-v5") or median == math.inf:
+    rows = [ours(seed) for seed in (FEW_SEEDS if task in UNTUNED else SEEDS)]
+    if "screen" not in options.stages or task.endswith("-v5"):
         return
+    median = min(statistics.median(map(time_to_goal, rows)), max(row["seconds"] for row in rows))  # finite on a miss
     limit, screened = options.patience * median, {}
     for name in rivals(task, 0):
         if name in (options.only or [name]):

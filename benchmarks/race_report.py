@@ -62,7 +62,8 @@ def standings(tasks: Sequence[str]) -> None:
         if not peers(task):
             return [f"{task}, {TASKS[task]:,}", own, "not run", ""]
         best, rows = next(iter(peers(task).items()))
-        return [f"{task}, {TASKS[task]:,}", own, f"{best}: {', '.join(map(cell, rows))}", times(*lead(task))]
+        ahead = "" if median == "missed" else times(*lead(task))
+        return [f"{task}, {TASKS[task]:,}", own, f"{best}: {', '.join(map(cell, rows))}", ahead]
 
     tasks = [task for task in tasks if "Canter" in by_runner(task)]
     table(["Task and return", "Canter: median, and each seed", "The best peer, by seed", "Lead"], map(line, tasks))
