@@ -55,6 +55,18 @@ def test_probe_q_envpool_is_told_its_threads():
         assert env.env.spec.num_threads == 3
 
 
+def test_envpools_full_pool_is_built_once(monkeypatch):
+    envpool = pytest.importorskip("envpool")
+    sizes, make = [], envpool.make_gymnasium
+    monkeypatch.setattr(
+        envpool, "make_gymnasium", lambda name, **given: sizes.append(given["num_envs"]) or make(name, **given)
+    )
+    assert play(make_env("CartPole-v1", 8, "envpool"), 3).steps.reward.shape == (4, 8)
+    assert sizes == [1, 8]
+    with pytest.raises(CanterError, match="Use --seed"):
+        make_env("CartPole-v1", 8, "envpool", seed=3)
+
+
 @pytest.mark.skipif(sys.platform == "linux" and not ctypes.util.find_library("Qt5Gui"), reason="needs Qt 5")
 def test_procgen():
     pytest.importorskip("envpool")

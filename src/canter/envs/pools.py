@@ -15,31 +15,35 @@ from canter.envs.vector import VectorAdapter
 
 
 class PoolEnv(VectorAdapter):
-    """envpool fixes its seeds when it is built, so each reset builds a new pool."""
+    """envpool fixes its seeds when it is built, so each reset builds a new pool.
+
+    An env can take 50 ms to build, so the pool that only tells the spaces has just one.
+    """
 
     def __init__(self, name: str, kwargs: Mapping[str, Any], num_envs: int, threads: int) -> None:
+        if "seed" in kwargs:
+            raise CanterError("envpool's envs take their seeds from the run's. Use --seed, not env_kwargs.seed.")
         # envpool can pin only to cores counted from an offset, and often leaves a core idle unless it does.
         owns_first_cores = hasattr(os, "sched_getaffinity") and os.sched_getaffinity(0) == set(range(threads))
-        self._name, self._seed = name, 0
+        self._name = name
         self._settings = {
             "num_threads": threads,
             "thread_affinity_offset": 0 if owns_first_cores else -1,
             **kwargs,
-            "num_envs": num_envs,
         }
-        super().__init__(self._build(0))
+        super().__init__(self._build(0, 1))
+        self.num_envs = num_envs
 
-    def _build(self, seed: int) -> Any:
+    def _build(self, seed: int, count: int) -> Any:
         import envpool
 
+        whole = {"num_envs": count, "batch_size": count, "seed": slot_seeds(seed, count)}
         try:
-            pool = envpool.make_gymnasium(
-                self._name, **self._settings, seed=slot_seeds(seed, self._settings["num_envs"])
-            )
+            pool = envpool.make_gymnasium(self._name, **self._settings | whole)
         except (TypeError, ImportError) as error:
             raise CanterError(f"envpool cannot make {self._name}: {error}") from error
         return types.SimpleNamespace(
-            num_envs=self._settings["num_envs"],
+            num_envs=count,
             unwrapped=pool,
             autoreset_mode=gymnasium.vector.AutoresetMode.NEXT_STEP,
             single_observation_space=pool.observation_space,
@@ -52,7 +56,7 @@ class PoolEnv(VectorAdapter):
 
     def _start(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
         self.env.close()
-        self.env = self._build(seed)
+        self.env = self._build(seed, self.num_envs)
         return self.env.reset(seed)
 
     def _metrics(self, info: Mapping[str, Any]) -> Arrays:
