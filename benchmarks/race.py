@@ -116,7 +116,7 @@ def peer_result(task: str, name: str, seed: int, limit: float, python: str, lead
 
 
 def race(task: str, options: argparse.Namespace) -> None:
-    flags = ["--steps", "1e7"] if task in UNTUNED else []  # the default's settings do not depend on its budget
+    flags = ["--steps", "3e6"] if task in UNTUNED else []  # the default's settings do not depend on its budget
 
     def ours(seed: int) -> Row:
         return kept(

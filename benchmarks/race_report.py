@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import matplotlib.pyplot as plt
 from common import GOALS, HERE, read
-from race import LEFT_RUNNING, QUALITY, TASKS, UNTUNED, Row, best_by, standing, time_to_goal
+from race import FEW_SEEDS, LEFT_RUNNING, QUALITY, TASKS, UNTUNED, Row, best_by, standing, time_to_goal
 
 RACED = [f"{name}-v4" for name in GOALS]
 
@@ -23,10 +23,20 @@ def median_time(rows: list[Row]) -> float:
     return statistics.median(map(time_to_goal, rows))
 
 
+def least_median(rows: list[Row]) -> float:
+    """The median if each stopped run had been about to finish."""
+    return statistics.median(row["seconds"] for row in rows)
+
+
 def peers(task: str) -> dict[str, list[Row]]:
-    """The best comes first: by its median time or, where that is not known, by the screening."""
+    """The best comes first: of those that ran every seed, the one whose median could be least. The rest are in the
+    order of the screening."""
+
+    def rank(rows: list[Row]) -> tuple[float, ...]:
+        return round(least_median(rows)) if len(rows) >= len(FEW_SEEDS) else math.inf, *standing(rows[0])
+
     found = [(name, rows) for name, rows in by_runner(task).items() if not name.startswith("Canter")]
-    return dict(sorted(found, key=lambda pair: (median_time(pair[1]), standing(pair[1][0]))))
+    return dict(sorted(found, key=lambda pair: rank(pair[1])))
 
 
 def ours(task: str) -> float:
@@ -43,7 +53,7 @@ def cell(row: Row) -> str:
 def lead(task: str) -> tuple[float, bool]:
     """The best peer's median time over Canter's, and whether that is only a lower bound."""
     rows = next(iter(peers(task).values()))
-    least = statistics.median(row["seconds"] for row in rows)
+    least = least_median(rows)
     return least / ours(task), median_time(rows) > least
 
 
