@@ -41,7 +41,8 @@ def test_only_agents_who_are_there_count_and_workers_change_nothing():
 
 def test_memory_masks_and_a_central_critic_work_with_agents_who_come_and_go():
     agent = {"memory": "gru", "memory_size": 16, "rollout": 20, "minibatch_size": 160, "max_grad_norm": 0.5}
-    run = train(Shifts, steps=6400, agent=agent, num_envs=8, evaluation={"episodes": 8, "budget": 0})
+    agent["schedule"] = "linear"  # at a high rate, the last updates can undo a perfect policy
+    run = train(Shifts, steps=12_800, agent=agent, num_envs=8, evaluation={"episodes": 8, "budget": 0})
     policy, last = canter.load("run"), run.metrics[-1]
     assert [play(policy, Shifts(), seed) for seed in range(8)] == [3] * 8
     assert (last["eval_return"], last["episode_length"]) == (3, 4)
