@@ -21,6 +21,14 @@ def run(monkeypatch, scores, steps=4000, error=0, **settings):
     return train(Counter, steps=steps, agent={"rollout": 2, "minibatch_size": 8}, **defaults | settings)
 
 
+@pytest.fixture
+def played(monkeypatch):
+    """The scores of each evaluation, as they come."""
+    scores, play = [], Evaluator.__call__
+    monkeypatch.setattr(Evaluator, "__call__", lambda *given: scores.append(play(*given)) or scores[-1])
+    return scores
+
+
 def evaluated(result):
     return [row["env_steps"] for row in result.metrics if "eval_return" in row]
 
@@ -41,9 +49,7 @@ def test_a_good_mean_of_scattered_returns_is_not_trusted(monkeypatch, error, eva
 
 
 @pytest.mark.parametrize("episodes", [1, 10])
-def test_the_error_is_that_of_the_evaluations_mean(monkeypatch, episodes):
-    played, play = [], Evaluator.__call__
-    monkeypatch.setattr(Evaluator, "__call__", lambda *given: played.append(play(*given)) or played[-1])
+def test_the_error_is_that_of_the_evaluations_mean(played, episodes):
     row = train("CartPole-v1", steps=100, evaluation={"episodes": episodes}).metrics[-1]
     returns = played[-1].totals["episode_return"]
     expected = statistics.stdev(returns) / episodes**0.5 if episodes > 1 else 0
@@ -51,13 +57,10 @@ def test_the_error_is_that_of_the_evaluations_mean(monkeypatch, episodes):
     assert expected or episodes == 1
 
 
-def test_only_the_evaluation_that_can_end_the_run_plays_more_episodes(monkeypatch):
-    played, play = [], Evaluator.__call__
-    monkeypatch.setattr(Evaluator, "__call__", lambda *given: played.append(play(*given)) or played[-1])
+def test_only_the_evaluation_that_can_end_the_run_plays_more_episodes(played):
     settings = {"stop_at_return": 1, "evaluation": {"episodes": 4, "every": 1000}}
-    row = train("CartPole-v1", steps=5000, agent={"learning_rate": 1e-6, "schedule": "constant"}, **settings).metrics[
-        -1
-    ]
+    keeps_falling = {"learning_rate": 1e-6, "schedule": "constant"}
+    row = train("CartPole-v1", steps=5000, agent=keeps_falling, **settings).metrics[-1]
     *earlier, last = (scores.totals["episode_return"] for scores in played)
     assert ({len(returns) for returns in earlier}, len(last)) == ({4}, 12)
     assert last[:4] != last[4:8]
