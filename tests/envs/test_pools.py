@@ -63,8 +63,15 @@ def test_envpools_full_pool_is_built_once(monkeypatch):
     )
     assert play(make_env("CartPole-v1", 8, "envpool"), 3).steps.reward.shape == (4, 8)
     assert sizes == [1, 8]
-    with pytest.raises(CanterError, match="Use --seed"):
-        make_env("CartPole-v1", 8, "envpool", seed=3)
+
+
+@pytest.mark.parametrize(
+    ("key", "option"), [("seed", "--seed"), ("batch_size", "--num-envs"), ("num_envs", "--num-envs")]
+)
+def test_envpool_refuses_what_the_run_sets(key, option):
+    pytest.importorskip("envpool")
+    with pytest.raises(CanterError, match=f"Use {option}, not env_kwargs.{key}"):
+        find_env("CartPole-v1", {key: 4}, "envpool").make(8, Resources(1))
 
 
 @pytest.mark.skipif(sys.platform == "linux" and not ctypes.util.find_library("Qt5Gui"), reason="needs Qt 5")

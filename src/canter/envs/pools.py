@@ -23,6 +23,10 @@ class PoolEnv(VectorAdapter):
     def __init__(self, name: str, kwargs: Mapping[str, Any], num_envs: int, threads: int) -> None:
         if "seed" in kwargs:
             raise CanterError("envpool's envs take their seeds from the run's. Use --seed, not env_kwargs.seed.")
+        if sizes := [key for key in ("num_envs", "batch_size") if key in kwargs]:
+            raise CanterError(
+                f"envpool steps all of the run's envs at once. Use --num-envs, not env_kwargs.{sizes[0]}."
+            )
         # envpool can pin only to cores counted from an offset, and often leaves a core idle unless it does.
         owns_first_cores = hasattr(os, "sched_getaffinity") and os.sched_getaffinity(0) == set(range(threads))
         self._name = name
