@@ -97,6 +97,18 @@ def test_the_adaptive_rate_acts_as_often_as_asked(every, steps):
     assert metrics["learning_rate"] == pytest.approx(1e-4 * 1.5**steps)
 
 
+def test_the_trace_follows_its_schedule():
+    def loss(**options):
+        env = make_env("Pendulum-v1")
+        agent, state = make_agent("ppo", env, **options)
+        trajectory, clock = rollouts(env, agent.policy(state), 16)[0], Clock(np.float32(0.25), np.float32(0))
+        return jax.jit(lambda: agent.learn(state, trajectory, clock, np.zeros(2, np.uint32)))()[1]["value_loss"].item()
+
+    scheduled = loss(gae_lambda=0.5, final_gae_lambda=0.9)
+    assert scheduled == pytest.approx(loss(gae_lambda=0.6), rel=1e-3)
+    assert scheduled != pytest.approx(loss(gae_lambda=0.5), rel=0.05)
+
+
 def test_separate_networks_have_their_own_rates():
     options = {
         "schedule": "linear",

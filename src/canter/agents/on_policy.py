@@ -59,6 +59,9 @@ class OnPolicy(WithCritic):
     """
     gae_lambda: Fraction = 0.95
     """The decay of the advantage's trace."""
+    final_gae_lambda: Fraction | None = None
+    """Move `gae_lambda` linearly to this value by the step budget: a short trace learns sooner, and a long one finds
+    the cause of a rare fall."""
     normalize_advantages: bool = True
     """Standardise the advantages of each rollout."""
     recompute_advantages: bool = False

@@ -57,8 +57,12 @@ class PolicyGradient(OnPolicy):
         return outputs.auxiliary_loss, {}
 
     def learn(self, state: State, trajectory: Trajectory, clock: Clock, key: Array) -> tuple[State, Metrics]:
-        entropy_coef = schedules.linear(self.entropy_coef, self.final_entropy_coef, clock.progress)
-        return OnPolicy.learn(dataclasses.replace(self, entropy_coef=entropy_coef), state, trajectory, clock, key)
+        scheduled = dataclasses.replace(
+            self,
+            entropy_coef=schedules.linear(self.entropy_coef, self.final_entropy_coef, clock.progress),
+            gae_lambda=schedules.linear(self.gae_lambda, self.final_gae_lambda, clock.progress),
+        )
+        return OnPolicy.learn(scheduled, state, trajectory, clock, key)
 
     def improve(self, state: State, trajectory: Trajectory, clock: Clock, key: Array) -> tuple[State, Metrics]:
         learner: OnPolicyState = state.learner
