@@ -79,8 +79,8 @@ def test_reward_shaping_goes_shift_scale_clip_log():
     )
 
 
-def one_update(progress=0.0, reward_factor=1, **options):
-    env = make_env(Guess, discrete=False)
+def one_update(progress=0.0, reward_factor=1, env=None, **options):
+    env = env or make_env(Guess, discrete=False)
     agent, state = make_agent("ppo", env, **options)
     trajectory = rollouts(env, agent.policy(state), 16)[0]
     trajectory.steps.reward[:] *= reward_factor
@@ -99,10 +99,7 @@ def test_the_adaptive_rate_acts_as_often_as_asked(every, steps):
 
 def test_the_trace_follows_its_schedule():
     def loss(**options):
-        env = make_env("Pendulum-v1")
-        agent, state = make_agent("ppo", env, **options)
-        trajectory, clock = rollouts(env, agent.policy(state), 16)[0], Clock(np.float32(0.25), np.float32(0))
-        return jax.jit(lambda: agent.learn(state, trajectory, clock, np.zeros(2, np.uint32)))()[1]["value_loss"].item()
+        return one_update(0.25, env=make_env("Pendulum-v1"), **options)[2]["value_loss"].item()
 
     scheduled = loss(gae_lambda=0.5, final_gae_lambda=0.9)
     assert scheduled == pytest.approx(loss(gae_lambda=0.6), rel=1e-3)
