@@ -27,7 +27,7 @@ QUALITY = {"Hopper": 3400, "HalfCheetah": 8000, "Walker2d": 5500, "Ant": 6000, "
 """What each preset should reach if it is left running for 15 minutes."""
 GRACE = 60
 """The seconds before a peer can be stopped for being behind another."""
-LEFT_RUNNING = "Canter, left running"
+LEFT_RUNNING, PAIRED = "Canter, left running", "Canter, paired"
 TASKS = {f"{name}-{version}": goal for version in ("v4", "v5") for name, goal in GOALS.items()} | UNTUNED
 
 Row = dict[str, Any]
@@ -69,6 +69,10 @@ def kept(name: str, key: Row, measure: Callable[[], Row], serves: Callable[[Row]
 
 def time_to_goal(row: Row) -> float:
     return row["seconds"] if row["reached"] else math.inf
+
+
+def steps_to_goal(row: Row) -> float:
+    return row["curve"][-1][0] if row["reached"] else math.inf
 
 
 def best_by(curve: Curve, seconds: float) -> float:
@@ -115,21 +119,18 @@ def peer_result(task: str, name: str, seed: int, limit: float, python: str, lead
     return kept("race", {"task": task, "runner": name, "seed": seed}, run, serves)
 
 
-def race(task: str, options: argparse.Namespace) -> None:
+def canter_result(task: str, seed: int, runner: str = "Canter") -> Row:
     flags = ["--steps", "3e6"] if task in UNTUNED else []  # the default's settings do not depend on its budget
+    key = {"task": task, "runner": runner, "seed": seed}
+    return kept("race", key, lambda: run_canter(task, seed, TASKS[task], *flags))
 
-    def ours(seed: int) -> Row:
-        return kept(
-            "race",
-            {"task": task, "runner": "Canter", "seed": seed},
-            lambda: run_canter(task, seed, TASKS[task], *flags),
-        )
 
+def race(task: str, options: argparse.Namespace) -> None:
     def theirs(name: str, seed: int, limit: float, leader: Row | None = None) -> Row:
         python = options.sample_factory if name == "Sample Factory" else options.peers
         return peer_result(task, name, seed, limit, python, leader)
 
-    rows = [ours(seed) for seed in (FEW_SEEDS if task in UNTUNED else SEEDS)]
+    rows = [canter_result(task, seed) for seed in (FEW_SEEDS if task in UNTUNED else SEEDS)]
     if "screen" not in options.stages or task.endswith("-v5"):
         return
     median = min(statistics.median(map(time_to_goal, rows)), max(row["seconds"] for row in rows))  # finite on a miss
@@ -143,13 +144,23 @@ def race(task: str, options: argparse.Namespace) -> None:
             theirs(min(screened, key=lambda name: standing(screened[name])), seed, limit)
 
 
+def pair_versions(name: str) -> None:
+    """Times the median runs of v4 and v5 again, back to back. A seed fixes the steps, but the host's speed drifts."""
+    tasks = [f"{name}-v4", f"{name}-v5"]
+    medians = [
+        sorted((canter_result(task, seed) for seed in SEEDS), key=steps_to_goal)[len(SEEDS) // 2] for task in tasks
+    ]
+    for row in medians:
+        canter_result(row["task"], row["seed"], PAIRED)
+
+
 def leave_running(task: str) -> None:
     goal, key = QUALITY[task.removesuffix("-v4")], {"task": task, "runner": LEFT_RUNNING, "seed": SEEDS[0]}
     kept("race", key, lambda: run_canter(task, SEEDS[0], goal, "--steps", "1e8", "--max-seconds", "900"))
 
 
 if __name__ == "__main__":
-    stages = ["canter", "screen", "best", "quality"]
+    stages = ["canter", "screen", "best", "quality", "versions"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", default=list(TASKS))
     parser.add_argument("--peers", type=os.path.abspath, help="the Python that has rl_games, envpool, SB3 and SBX")
@@ -159,9 +170,11 @@ if __name__ == "__main__":
     parser.add_argument("--patience", type=float, default=10, help="stop a peer at this many times Canter's time")
     arguments = parser.parse_args()
     if "screen" in arguments.stages and not (arguments.peers and arguments.sample_factory):
-        parser.error("the peers need --peers and --sample-factory; without them, use --stages canter quality")
+        parser.error("the peers need --peers and --sample-factory; without them, use --stages canter quality versions")
     for name in arguments.tasks:
-        if arguments.stages != ["quality"]:
+        if {"canter", "screen", "best"} & set(arguments.stages):
             race(name, arguments)
         if "quality" in arguments.stages and name.endswith("-v4"):
             leave_running(name)
+        if "versions" in arguments.stages and name.endswith("-v5"):
+            pair_versions(name.removesuffix("-v5"))

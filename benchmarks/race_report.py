@@ -6,7 +6,19 @@ from collections.abc import Iterable, Sequence
 
 import matplotlib.pyplot as plt
 from common import GOALS, HERE, read
-from race import FEW_SEEDS, LEFT_RUNNING, QUALITY, TASKS, UNTUNED, Row, best_by, standing, time_to_goal
+from race import (
+    FEW_SEEDS,
+    LEFT_RUNNING,
+    PAIRED,
+    QUALITY,
+    TASKS,
+    UNTUNED,
+    Row,
+    best_by,
+    standing,
+    steps_to_goal,
+    time_to_goal,
+)
 
 RACED = [f"{name}-v4" for name in GOALS]
 
@@ -92,21 +104,31 @@ def screening() -> None:
 
 
 def median_steps(rows: list[Row]) -> float:
-    return statistics.median(row["curve"][-1][0] if row["reached"] else math.inf for row in rows)
+    return statistics.median(map(steps_to_goal, rows))
 
 
 def checks() -> None:
     def line(name: str) -> list[str]:
-        task, v5 = by_runner(f"{name}-v4"), by_runner(f"{name}-v5").get("Canter")
+        task, v5 = by_runner(f"{name}-v4"), by_runner(f"{name}-v5")
         least = min(row["in_gymnasium"] for row in task["Canter"])
-        newer = ["not run", ""]
+        newer = ["not run", "", "not run"]
         if v5:
-            ratios = [f"{median(v5) / median(task['Canter']):.2f}x" for median in (median_time, median_steps)]
-            newer = [", ".join(map(cell, v5)), ", ".join(ratios)]
+            ratios = [f"{median(v5['Canter']) / median(task['Canter']):.2f}x" for median in (median_time, median_steps)]
+            newer[:2] = ", ".join(map(cell, v5["Canter"])), ", ".join(ratios)
+        if PAIRED in task and PAIRED in v5:
+            before, after = median_time(task[PAIRED]), median_time(v5[PAIRED])
+            newer[2] = f"{before:.0f}, {after:.0f}: {after / before:.2f}x"
         left = cell(task[LEFT_RUNNING][0]) if LEFT_RUNNING in task else "not run"
         return [name, f"{least:,} ({least / GOALS[name]:.0%})", *newer, f"{QUALITY[name]:,}: {left}"]
 
-    head = ["Task", "The worst final policy in Gymnasium", "On v5", "Against v4: seconds, steps", "Left running"]
+    head = [
+        "Task",
+        "The worst final policy in Gymnasium",
+        "On v5",
+        "Against v4: seconds, steps",
+        "Back to back",
+        "Left running",
+    ]
     table(head, map(line, GOALS))
 
 
