@@ -105,3 +105,14 @@ def test_a_trained_policy_scores_the_same_in_plain_gymnasium():
             returns[episode] += reward
     assert returns.mean() > -10  # random actions give -43, and none at all -12
     assert native["mean_return"] == pytest.approx(returns.mean(), abs=4 * returns.std() * np.sqrt(2 / 200))
+
+
+def test_a_task_turns_the_profiler_off_and_the_user_can_turn_it_back_on():
+    def time_in_a_step():
+        mujoco.mj_step(model, data := mujoco.MjData(model))
+        return data.timer[mujoco.mjtTimer.mjTIMER_STEP].duration
+
+    model = make_env("Hopper-v5", 1).task.model
+    assert time_in_a_step() == 0
+    mujoco.set_mjcb_time(None)
+    assert time_in_a_step() > 0

@@ -1,6 +1,7 @@
 """Runs a `MujocoTask` on `mujoco.batch`."""
 
 import copy
+import ctypes
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -59,6 +60,16 @@ def load_model(path: Path) -> mujoco.MjModel:
         log.set()
 
 
+def stop_profiler() -> None:
+    """MuJoCo's bindings have each stage of each step read the clock, which takes up to a fifth of its time.
+
+    `set_mjcb_time(None)` puts their clock back, so this clears the library's hook, unless it is the user's.
+    """
+    if mujoco.get_mjcb_time() is None:
+        for library in Path(mujoco.__file__).parent.glob("*mujoco.*"):
+            ctypes.c_void_p.in_dll(ctypes.CDLL(library), "mjcb_time").value = None
+
+
 class MujocoEnv(HostEnv):
     """A slot whose episode has ended spends its next step on the reset."""
 
@@ -66,6 +77,9 @@ class MujocoEnv(HostEnv):
         self.task, self.num_envs = task, num_envs
         model = task.model = load_model(model_path)
         sleeps = bool(model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP)
+        if model.ntree == 1 and not sleeps:  # one tree is at most one island, so the search for them changes nothing
+            model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
+        stop_profiler()
         self.sim = task.sim = Simulations(model, num_envs, min(threads, num_envs), task.uses_contact_forces or sleeps)
         task.dt, task.rng = model.opt.timestep * task.frame_skip, np.random.default_rng(0)
         if task.uses_contact_forces:
