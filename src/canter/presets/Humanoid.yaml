@@ -21,7 +21,7 @@ ppo:
     bounds_coef: 0.01
     initial_std: 0.5
     reward_shift: -3.3
-  as_registered: # up to the bodies' velocities; the forces that follow are mostly noise
+  as_registered: # up to version 4's bodies' velocities, which leaves out the noisy contact forces of both versions
     agent: {network: {first_inputs: 269}}
 # Paid mostly for speed at first, it learns to walk rather than stand. Part of the bonus for staying up then comes back.
 sac:
